@@ -1,0 +1,100 @@
+"""The hard limits of one run: what is left, and whether the next call fits."""
+
+from msgspec import Struct
+
+from stopwise.core.decision import Action, Decision
+from stopwise.core.events import CallAhead, Grant
+from stopwise.core.policy import PolicyData
+from stopwise.core.rules.limits import Limit
+from stopwise.core.signals import Spend
+
+# With no estimate, the next call is taken to be this much larger than the last, as the history has grown.
+GROWTH = 1.25
+
+CLOSING_TEXT = (
+    "This run is ending. Call no tools. Give your best answer from what you have, and say what is unfinished."
+)
+
+
+class Allowance(Struct):
+    granted: dict[str, float] = {}
+    warned: list[str] = []
+    used: dict[str, float] = {}
+    last_step: dict[str, float] = {}
+
+    def ceiling(self, limit: Limit) -> float:
+        return limit.limit + self.granted.get(limit.measure, 0)
+
+    def grant(self, grant: Grant) -> None:
+        for measure in grant.__struct_fields__:
+            if more := getattr(grant, measure):
+                self.granted[measure] = self.granted.get(measure, 0) + more
+                self.warned = [other for other in self.warned if other != measure]
+
+    def note_step(self, policy: PolicyData, spent: Spend) -> None:
+        """Keep the size of the last step, from which the room for a closing call is guessed."""
+        used = {limit.measure: limit.used(spent) for limit in policy.limits}
+        self.last_step = {measure: amount - self.used.get(measure, 0) for measure, amount in used.items()}
+        self.used = used
+
+    def check(self, policy: PolicyData, spent: Spend, call: CallAhead | None = None) -> Decision | None:
+        """A stop, if a limit is reached or the next call does not fit under it."""
+        closing = call is not None and call.closing
+        for limit in policy.limits:
+            if closing and limit.measure == "tool_calls":
+                continue
+            used, ceiling = limit.used(spent), self.ceiling(limit)
+            if used >= ceiling:
+                return self.stop(limit, spent, f"it reached its limit of {limit.amount(ceiling)}")
+            if policy.closing_call and not closing:
+                needed = 2 * self._next_call(limit, call)
+            elif call is not None:
+                needed = getattr(call, limit.measure, None) or 0
+            else:
+                continue
+            if round(used + needed, 10) > ceiling:
+                return self.stop(limit, spent, f"going on could pass its limit of {limit.amount(ceiling)}")
+        return None
+
+    def has_room_to_close(self, policy: PolicyData) -> bool:
+        return policy.closing_call and all(
+            self.used.get(limit.measure, 0) + self._next_call(limit, None) <= self.ceiling(limit)
+            for limit in policy.limits
+        )
+
+    def warning(self, policy: PolicyData, spent: Spend) -> Decision | None:
+        if policy.warn_at is None:
+            return None
+        for limit in policy.limits:
+            used, ceiling = limit.used(spent), self.ceiling(limit)
+            if used >= policy.warn_at * ceiling and limit.measure not in self.warned:
+                self.warned.append(limit.measure)
+                share = f"used {limit.amount(used)} of {limit.amount(ceiling)}"
+                return Decision(
+                    action=Action.NUDGE,
+                    step=spent.steps,
+                    rule=limit.name,
+                    reason=f"it has {share}",
+                    text=f"You have {share}. Do what matters most, and give your answer before the limit.",
+                    score=used,
+                    limit=ceiling,
+                    hard=True,
+                )
+        return None
+
+    def stop(self, limit: Limit, spent: Spend, reason: str) -> Decision:
+        return Decision(
+            action=Action.STOP,
+            step=spent.steps,
+            rule=limit.name,
+            reason=reason,
+            score=limit.used(spent),
+            limit=self.ceiling(limit),
+            hard=True,
+        )
+
+    def _next_call(self, limit: Limit, call: CallAhead | None) -> float:
+        if limit.measure in ("steps", "tool_calls"):
+            return limit.measure == "steps"
+        estimate: float | None = getattr(call, limit.measure, None)
+        return GROWTH * self.last_step.get(limit.measure, 0) if estimate is None else estimate

@@ -1,0 +1,85 @@
+"""How a run ended."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from stopwise.core.decision import Decision
+from stopwise.core.errors import StopwiseError
+from stopwise.core.rules.limits import dollars
+from stopwise.core.signals import Spend
+from stopwise.core.state import State
+from stopwise.core.verdict import Verdict
+
+
+class Status(StrEnum):
+    VERIFIED = "verified"
+    UNVERIFIED = "unverified"
+    STOPPED = "stopped"
+    VIOLATED = "violated"
+    FAILED = "failed"
+
+    @property
+    def finished(self) -> bool:
+        return self in (Status.VERIFIED, Status.UNVERIFIED)
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """It is true only for a run that finished, and only such a run has an `answer`."""
+
+    status: Status
+    run_id: str
+    task_id: str | None = None
+    spent: Spend
+    reason: str = ""
+    decision: Decision | None = None
+    """The stop, if there was one."""
+    verdicts: tuple[Verdict, ...] = ()
+    """Those on claims, and every other that differed from the one before."""
+    state: State | None = None
+    partial: Any = None
+    """What an unfinished run has so far: its closing answer, the fallback's, or its last refused one."""
+    partial_verdict: Verdict | None = None
+    used_fallback: bool = False
+    overshoot: dict[str, float] = {}
+    """By how much each limit was passed, where the size of a call was not known beforehand."""
+    abandoned: bool = False
+    """A sync call was still running at the deadline. It cannot be ended, and what it spends is unknown."""
+    faults: tuple[str, ...] = ()
+    """Faults that did not take the run down, such as a rule that raised or a full disk."""
+    error: BaseException | None = None
+    final_answer: Any = None
+
+    @property
+    def answer(self) -> Any:
+        if not self.status.finished:
+            raise RunStopped(self) from self.error
+        return self.final_answer
+
+    @property
+    def exit_status(self) -> int:
+        """For `sys.exit`: 0 only for a finished run. 2 is left for bad usage."""
+        return {Status.FAILED: 1, Status.STOPPED: 3, Status.VIOLATED: 4}.get(self.status, 0)
+
+    def __bool__(self) -> bool:
+        return self.status.finished
+
+    def __str__(self) -> str:
+        spent = self.spent
+        amount = f"{spent.tokens:,} tokens" if spent.cost_usd is None else dollars(spent.cost_usd)
+        reason = f": {self.reason}" if self.reason else ""
+        about = "about " if spent.estimated else ""
+        return f"{self.status} after step {spent.steps}{reason} (spent {about}{amount})"
+
+
+class RunStopped(StopwiseError):
+    """An answer was asked of a run that did not finish. `history` is the framework's own messages."""
+
+    def __init__(self, outcome: Outcome, history: Any = None) -> None:
+        super().__init__(outcome, history)
+        self.outcome = outcome
+        self.history = history
+
+    def __str__(self) -> str:
+        return f"{self.outcome}; what it has so far is in outcome.partial and outcome.state"

@@ -1,0 +1,85 @@
+"""A policy as plain data: its rules, and what to do when each fires."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec import Struct, structs
+
+from stopwise.core import rules as builtin
+from stopwise.core.certificate import Certificate
+from stopwise.core.errors import InputError
+from stopwise.core.rule import AnyOf, Rule
+from stopwise.core.rules.limits import Limit, MaxSteps
+from stopwise.core.rules.per_tool import ToolRule, tool_names
+
+DEFAULT_RULES = AnyOf.of(
+    builtin.RepeatedError(),
+    builtin.Repeat(),
+    builtin.Cycle(),
+    builtin.RepeatedResult(),
+    builtin.RepeatedText(),
+    builtin.Stagnation(searches_only=True),
+    builtin.LongWait(),
+)
+
+
+class _Rules(Struct, frozen=True, dict=True, forbid_unknown_fields=True):
+    rules: Rule = DEFAULT_RULES
+
+
+class PolicyData(_Rules, frozen=True, kw_only=True):
+    """`stopwise.Policy` is this, with the methods that touch files and clocks."""
+
+    polling: Sequence[str] = ()
+    """Tools that are meant to be called again and again. No loop rule watches them; limits still hold."""
+    shadow: bool = False
+    """Decide and record, but enforce only the hard limits."""
+    holdout: float = 0.0
+    """The share of runs, drawn at random, that run in shadow mode so that the loss stays measurable."""
+    warn_at: float | None = 0.8
+    """Tell the agent, once, when it has used this share of a limit."""
+    closing_call: bool = False
+    """Keep room within the limits for one last call that asks for a partial answer."""
+    max_refusals: int | None = 4
+    """Stop when this many answers in a row are refused for the same reason."""
+    # Four times the highest common framework cap that is meant to be reached (500).
+    backstop: int | None = 2000
+    """The step limit of a policy whose rules have no `MaxSteps`."""
+    certificate: Certificate | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rules, Rule):
+            raise InputError(f"a policy takes rules such as MaxSteps(40) | Stagnation(), not {self.rules!r}")
+        if not 0 <= self.holdout <= 1:
+            raise InputError(f"holdout is a share from 0 to 1, not {self.holdout}")
+        if self.warn_at is not None and not 0 < self.warn_at < 1:
+            raise InputError(f"warn_at is a share between 0 and 1, not {self.warn_at}")
+        for name in ("max_refusals", "backstop"):
+            if (count := getattr(self, name)) is not None and count < 1:
+                raise InputError(f"{name} must be 1 or more, not {count}")
+        structs.force_setattr(self, "polling", tool_names(self.polling))
+
+    @cached_property
+    def clauses(self) -> tuple[Rule, ...]:
+        """The rules that can each stop a run alone, hard limits first and backstop included."""
+        rules = list(AnyOf.flatten([self.rules.with_members(self._past_polling)]))
+        if self.backstop is not None and not any(isinstance(rule, MaxSteps) for rule in rules):
+            rules.append(MaxSteps(self.backstop))
+        return tuple(sorted(rules, key=lambda rule: not isinstance(rule, Limit)))
+
+    @cached_property
+    def limits(self) -> tuple[Limit, ...]:
+        return tuple(rule for rule in self.clauses if isinstance(rule, Limit))
+
+    @cached_property
+    def soft_rules(self) -> tuple[Rule, ...]:
+        return self.clauses[len(self.limits) :]
+
+    @cached_property
+    def needs_text(self) -> bool:
+        return self.rules.needs_text
+
+    def _past_polling(self, rule: Rule) -> Rule:
+        if self.polling and isinstance(rule, ToolRule):
+            return structs.replace(rule, ignore=(*rule.ignore, *self.polling))
+        return rule

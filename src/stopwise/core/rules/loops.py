@@ -1,0 +1,150 @@
+"""Loop rules. Each counts steps in a row, and anything new that the agent does or learns ends the count."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stopwise.core.rule import Memory, Rule
+from stopwise.core.rules.per_tool import ToolRule
+from stopwise.core.signals import CallSignals, Signals
+
+# Longer arguments carry an edit or a script, and a different one is a real new attempt.
+SHORT_ARGUMENT_TOKENS = 16
+# Shorter results are statuses, which many different calls rightly share.
+LONG_RESULT_TOKENS = 60
+
+
+def in_a_row(memory: Memory, what: Any) -> int:
+    """For how many steps `what` has been the same. Nothing counts as 0."""
+    count = 0 if not what else memory["count"] + 1 if what == memory.get("last") else 1
+    memory["last"], memory["count"] = what, count
+    return count
+
+
+def exchanges(calls: Sequence[CallSignals]) -> list[list[int]]:
+    """A step's calls with their results, in an order that parallel calls do not upset."""
+    if len(calls) == 1:
+        return [] if calls[0].waiting else [[calls[0].call, calls[0].result]]
+    return sorted([call.call, call.result] for call in calls if not call.waiting)
+
+
+class Repeat(ToolRule, frozen=True):
+    """The same calls with the same results, `limit` steps in a row."""
+
+    limit: int = 4
+
+    advice = "Calling it again will not help. Use the result that you have, or do something different."
+
+    def score(self, signals: Signals, memory: Memory) -> float:
+        return in_a_row(memory, exchanges(self.watched(signals)))
+
+    def explain(self, signals: Signals, memory: Memory, score: float) -> str:
+        return f"{self.named(signals)} had the same arguments and the same result {score:g} times in a row"
+
+
+class RepeatedError(ToolRule, frozen=True):
+    """The same call fails with the same error, `limit` steps in a row."""
+
+    limit: int = 3
+    any_arguments: bool = False
+    """Count the same error also when the arguments change."""
+
+    advice = "Read the error and remove its cause, take another way, or say what blocks you."
+
+    def score(self, signals: Signals, memory: Memory) -> float:
+        calls = self.watched(signals)
+        for call in calls:
+            if not call.error:
+                return in_a_row(memory, None)
+        return in_a_row(memory, [call.result for call in calls] if self.any_arguments else exchanges(calls))
+
+    def explain(self, signals: Signals, memory: Memory, score: float) -> str:
+        return f"{self.named(signals)} failed with the same error {score:g} times in a row"
+
+
+class RepeatedResult(ToolRule, frozen=True):
+    """Whatever the agent asks, it gets the same long result, `limit` steps in a row."""
+
+    limit: int = 6
+
+    advice = "These calls change nothing. Work with what you have, or take another way."
+
+    def score(self, signals: Signals, memory: Memory) -> float:
+        calls = self.watched(signals)
+        for call in calls:
+            status = call.result_tokens < LONG_RESULT_TOKENS or call.error or call.waiting
+            if status or call.argument_tokens > SHORT_ARGUMENT_TOKENS:
+                return in_a_row(memory, None)
+        return in_a_row(memory, [call.result for call in calls])
+
+    def explain(self, signals: Signals, memory: Memory, score: float) -> str:
+        return f"{self.named(signals)} gave the same result {score:g} times in a row"
+
+
+class Cycle(ToolRule, frozen=True):
+    """The same 2 to `longest` steps with the same results, `limit` times round."""
+
+    limit: int = 3
+    longest: int = 10
+    patience: int = 4
+
+    advice = "You are going in circles. Break the pattern, or finish with what you have."
+
+    def score(self, signals: Signals, memory: Memory) -> float:
+        if signals.calls:
+            step = exchanges(self.watched(signals))
+            if not step:  # waiting and unwatched steps neither extend a cycle nor break it
+                return 0
+        else:
+            step = [[0, signals.same_text_as or signals.steps]]
+        recent: list[Any] = memory.get("recent", [])
+        memory["recent"] = [step, *recent[: self.longest - 1]]
+        if step not in recent:
+            memory["matched"] = None
+            return 0
+        # matched[i] counts the steps in a row that equal the one i + 1 steps before them.
+        before = memory["matched"] or [0] * self.longest
+        matched = [count + 1 if step == old else 0 for count, old in zip(before, recent, strict=False)]
+        memory["matched"] = matched + [0] * (self.longest - len(matched))
+        # A stretch that is all one step is a plain repeat, which has its own rule.
+        cycles = [(1 + count / size, size) for size, count in enumerate(matched, 1) if size > matched[0] + 1]
+        rounds, memory["size"] = max(cycles, default=(0, 0))
+        return rounds
+
+    def explain(self, signals: Signals, memory: Memory, score: float) -> str:
+        return f"the same {memory['size']} steps came round {int(score)} times with the same results"
+
+
+class LongWait(ToolRule, frozen=True):
+    """The agent only sleeps and polls a job that is still under way, for `limit` steps in a row."""
+
+    limit: int = 30
+    patience: int = 90
+
+    advice = "Wait longer between checks, find out whether the job is stuck, or report that it still runs."
+
+    def score(self, signals: Signals, memory: Memory) -> float:
+        calls = self.watched(signals)
+        for call in calls:
+            if not call.waiting or call.result == signals.tool_calls:  # a result never seen is progress
+                return in_a_row(memory, None)
+        return in_a_row(memory, bool(calls))
+
+    def explain(self, signals: Signals, memory: Memory, score: float) -> str:
+        return f"the agent has only waited, with no change, for {score:g} steps"
+
+
+class RepeatedText(Rule, frozen=True):
+    """The agent calls no tool and says little that it has not said, `limit` steps in a row."""
+
+    limit: int = 2
+    threshold: float = 0.2
+    """A reply repeats when less than this share of its sentences is new."""
+    patience: int = 2
+
+    advice = "Act with a tool, or give your final answer."
+
+    def score(self, signals: Signals, memory: Memory) -> float:
+        return in_a_row(memory, signals.text_novelty is not None and signals.text_novelty < self.threshold)
+
+    def explain(self, signals: Signals, memory: Memory, score: float) -> str:
+        return f"the agent repeated its own words, with no tool call, {score:g} times in a row"

@@ -1,0 +1,78 @@
+"""The numbers that describe a run after a step. They hold no text and no hash of any."""
+
+from msgspec import Struct
+
+from stopwise.core.step import Step, Usage
+
+
+class Spend(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """What a run has used so far. Tokens and dollars include those of its sub-agents."""
+
+    steps: int = 0
+    tool_calls: int = 0
+    tokens: int = 0
+    cost_usd: float | None = 0.0
+    """`None` once any call had no known price."""
+    seconds: float | None = 0.0
+    """`None` in a log that has no times."""
+    estimated: bool = False
+    """Some call reported no usage, so tokens and dollars are estimates."""
+
+
+class CallSignals(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One tool call. Calls are numbered from 1 through the run, and equal things share a number."""
+
+    tool: str
+    call: int
+    """The number of the first call with this tool and these arguments."""
+    result: int
+    """The number of the first call with this result, leaving aside times, durations and random ids."""
+    result_tokens: int = 0
+    chunks: int = 0
+    """Chunk ids returned or, without ids, distinct lines of the result."""
+    new_chunks: int = 0
+    argument_tokens: int = 0
+    repeat: bool = False
+    """This call was made before, whatever its result was then."""
+    error: bool = False
+    empty: bool = False
+    """The result says nothing: it is blank, a short acknowledgement, or a short "nothing found"."""
+    search: bool = False
+    """The call gave chunk ids, or its name or first arguments say that it searches."""
+    waiting: bool = False
+    """The call slept, or its result says that a job is still under way."""
+
+
+class Signals(Spend, frozen=True, kw_only=True, tag_field="kind", tag="step"):
+    """A run after one step: the totals of `Spend`, where `steps` numbers the step, and the step itself."""
+
+    usage: Usage
+    model: str | None = None
+    step_cost_usd: float | None = None
+    """This step's own model call, without sub-agents."""
+    ended_at: float | None = None
+    prefix_tokens: int = 0
+    """The part of the input that the first call already had: instructions, tool schemas and the task."""
+    tool_output_tokens: int = 0
+    """The part of the input that the previous step's tools added."""
+    text_tokens: int = 0
+    calls: tuple[CallSignals, ...] = ()
+    errors: int = 0
+    """Failed tool calls so far."""
+    novelty: float | None = None
+    """The share of what this step retrieved that was new. `None` when it retrieved nothing."""
+    same_text_as: int | None = None
+    """The first step that wrote this text."""
+    text_novelty: float | None = None
+    """For a step with no tool call, the share of its sentences that were new."""
+    claim: bool = False
+    after_human: bool = False
+    """A person spoke, or resumed the run, since the last step."""
+    after_compaction: bool = False
+    content: Step | None = None
+    """The step with its text. A recording has it only on request."""
+
+    @property
+    def history_tokens(self) -> int:
+        """The part of the input that earlier steps left behind."""
+        return self.usage.input_tokens - self.prefix_tokens - self.tool_output_tokens

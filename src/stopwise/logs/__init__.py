@@ -1,0 +1,1 @@
+"""Reading agent logs: one small file a format."""

@@ -1,0 +1,62 @@
+"""Runs as the analysis sees them, whatever format they were logged in."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from stopwise.core.decision import Decision
+from stopwise.core.events import Event
+from stopwise.core.signals import Signals, Spend
+from stopwise.wire.records import Ended, Started
+
+
+class LoggedRun(Struct, kw_only=True):
+    run_id: str
+    task_id: str
+    """The run's own id where neither the log nor a label names a task."""
+    source: str
+    format: str
+    steps: list[Signals]
+    """The run's own steps. Their running totals include what its sub-agents had spent by then."""
+    spent: Spend
+    """At the end, with the tokens and dollars of all sub-agents."""
+    children: list["LoggedRun"] = []
+    workflow: str | None = None
+    started_at: float | None = None
+    resolved: bool | None = None
+    """By a label, a named score or recorded verdicts. `None` where unknown, as for a run cut short."""
+    needed_steps: int | None = None
+    """For a resolved run with recorded verdicts, the step from which they stayed `COMPLETE`."""
+    claimed: bool | None = None
+    """Whether the agent ended by saying that it was done. `None` where the log does not show it."""
+    scores: dict[str, float] = {}
+    """The log's own scores, by name."""
+    cut_short: bool = False
+    """A stopwise policy stopped it, or its process was killed, so what it would have come to is unknown."""
+    records: list[Started | Event | Decision | Ended] = []
+    """For a stopwise recording, all its lines in order, the steps among them. Empty for imported logs."""
+
+    def family(self) -> Iterator["LoggedRun"]:
+        """This run and its sub-agents at every depth."""
+        yield self
+        for child in self.children:
+            yield from child.family()
+
+
+class Skipped(Struct, frozen=True):
+    """Something in the input that was not used."""
+
+    file: str
+    line: int | None
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.file}{'' if self.line is None else f', line {self.line}'}: {self.cause}"
+
+
+class Logs(Struct, kw_only=True):
+    runs: list[LoggedRun]
+    skipped: list[Skipped] = []
+    unmatched_labels: list[str] = []
+    duplicates: int = 0
+    """Runs that were given more than once, and count once."""

@@ -1,0 +1,47 @@
+"""The recording's schema: one JSON object a line, told apart by `kind`. Each run opens with `Started`."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from stopwise.core.decision import Decision
+from stopwise.core.events import Event
+from stopwise.core.outcome import Status
+from stopwise.core.signals import Spend
+
+RECORDING_VERSION = 1
+
+
+class Started(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag="start"):
+    stopwise_recording: int
+    """The format version, under a name by which the file is recognised."""
+    run_id: str
+    task_id: str | None = None
+    parent_id: str | None = None
+    workflow: str | None = None
+    started_at: float
+    policy: dict[str, Any] | None = None
+    """As in a policy file. Left out where it holds words from logs, or cannot be stored."""
+    shadow: bool = False
+    """The soft rules were not enforced on this run."""
+    shadow_chance: float = 0.0
+    """The chance that it had of being so: 1 in shadow mode, and otherwise the policy's `holdout`."""
+    resumed: Spend | None = None
+    """Set when this goes on from the lines above. A step that they already hold may follow once more."""
+
+
+class Ended(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag="outcome"):
+    status: Status
+    spent: Spend
+    ended_at: float
+    rule: str | None = None
+    used_fallback: bool = False
+    abandoned: bool = False
+    overshoot: dict[str, float] = {}
+    faults: tuple[str, ...] = ()
+    error: str | None = None
+    """The exception's type alone, since its message may quote the run."""
+
+
+Record = Started | Event | Decision | Ended
+"""A decision follows the event that it answers. An event with none after it was answered with continue."""
