@@ -1,0 +1,89 @@
+"""Printing. Nothing given here is read as markup or as a control sequence, so text from logs stays text."""
+
+import errno
+import json
+import math
+import sys
+from collections.abc import Iterable
+
+import msgspec
+import rich.box
+import rich.console
+import rich.table
+from rich.text import Text
+
+from stopwise.report.parts import Table
+from stopwise.report.text import printable
+
+# A pipe or a file has no width, and should get whole lines rather than rich's 80 columns.
+WIDTH_OF_A_PIPE = 160
+
+
+class _Console(rich.console.Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError(errno.EPIPE, "the reader has gone")
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self.console = _Console(markup=False, emoji=False, highlight=False)
+        if not self.console.is_terminal:
+            self.console.width = WIDTH_OF_A_PIPE
+
+    def line(self, text: str = "", style: str = "") -> None:
+        """One unbroken line, which can be copied as a command."""
+        self.console.print(self._text(text, style), soft_wrap=True)
+
+    def paragraph(self, text: str, style: str = "", bullet: str = "") -> None:
+        """Sentences, wrapped between words on a terminal."""
+        if not self.console.is_terminal:
+            self.line(bullet + text, style)
+            return
+        lines = self._text(text, style).wrap(self.console, max(self.console.width - len(bullet), 20))
+        for index, line in enumerate(lines):
+            line.rstrip()
+            self.console.print(Text(" " * len(bullet) if index else bullet) + line, soft_wrap=True)
+
+    def heading(self, text: str) -> None:
+        self.line()
+        self.line(text, "bold")
+
+    def table(self, table: Table) -> None:
+        if table.title:
+            self.heading(table.title)
+        grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
+        grid.header_style = "dim"
+        for index, column in enumerate(table.columns):
+            grid.add_column(
+                self._text(column), justify="left" if index in table.words else "right", overflow="fold"
+            )
+        for row in table.rows:
+            grid.add_row(*map(self._text, row))
+        self.console.print(grid)
+        if table.note:
+            self.paragraph(table.note, "dim")
+
+    def notes(self, notes: Iterable[str]) -> None:
+        for index, note in enumerate(notes):
+            if not index:
+                self.heading("Notes")
+            self.paragraph(note, bullet="- ")
+
+    def _text(self, text: str, style: str = "") -> Text:
+        encoding = self.console.encoding
+        return Text(printable(text).encode(encoding, "backslashreplace").decode(encoding), style)
+
+
+def print_json(result: object) -> None:
+    """One JSON object from dicts, lists, structs and numpy values. NaN becomes null."""
+    plain = msgspec.to_builtins(result, enc_hook=lambda value: value.tolist(), str_keys=True)
+    # The standard library escapes all that is not ASCII, so the output is safe on any terminal.
+    sys.stdout.write(json.dumps(_finite(plain), indent=2) + "\n")
+
+
+def _finite(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
