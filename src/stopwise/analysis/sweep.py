@@ -1,0 +1,128 @@
+"""Where each of many policies stops each of many runs, and what that saves."""
+
+from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from stopwise.analysis.clauses import NEVER, Clauses, Floats, Ints
+from stopwise.analysis.playback import final_stop, was_stopped
+from stopwise.core.events import Grant, Halt, HumanTurn, Verified
+from stopwise.core.policy import PolicyData
+from stopwise.core.verdict import INCOMPLETE, VIOLATION
+from stopwise.logs.run import LoggedRun
+from stopwise.wire.records import Started
+
+FINISHES = -1
+SpendUnit = Literal["usd", "tokens"]
+
+
+class Sweep(Struct, frozen=True, kw_only=True):
+    """The tables have a row for each policy and a column for each run."""
+
+    stopped_after: Ints
+    """The steps taken before the stop, or `FINISHES`. It is 0 where not even the first call fits."""
+    rule_index: Ints
+    rule_names: list[str]
+    unit: SpendUnit
+    spend: Floats
+    """Of each whole run, with its sub-agents."""
+    saved: Floats
+    """What came after the stop. A closing call is paid for, at the price of the step that it replaces."""
+    faults: list[str]
+
+    @property
+    def saved_share(self) -> Floats:
+        share: Floats = self.saved.sum(axis=1) / (self.spend.sum() or 1)
+        return share
+
+    def rule(self, policy: int, run: int) -> str | None:
+        stopped = self.stopped_after[policy, run] != FINISHES
+        return self.rule_names[int(self.rule_index[policy, run])] if stopped else None
+
+
+def sweep(runs: Sequence[LoggedRun], policies: Sequence[PolicyData], unit: SpendUnit | None = None) -> Sweep:
+    """What each policy would do if it were enforced, whatever its own `shadow` and `holdout`."""
+    clauses = Clauses(runs, [rule for policy in policies for rule in policy.clauses])
+    lengths = np.diff(clauses.starts)
+    last = lengths + np.array([was_stopped(run) for run in runs], dtype=int)
+    outside = _Outside(runs, clauses)
+    after = np.full((len(policies), len(runs)), FINISHES)
+    rule_index = np.zeros_like(after)
+    names: dict[str, int] = {}
+    for row, policy in enumerate(policies):
+        # No clause affects another, so the earliest stops the run; on a tie, the first, as in the engine.
+        moments = np.array([clauses.moments(rule, policy.closing_call) for rule in policy.clauses])
+        earliest = moments.min(axis=0)
+        after[row] = np.where(earliest // 2 < last, earliest // 2, FINISHES)
+        numbers = np.array([names.setdefault(rule.name, len(names)) for rule in policy.clauses])
+        rule_index[row] = numbers[moments.argmin(axis=0)]
+        for index, (step, name) in outside.stops(policy, earliest).items():
+            after[row, index], rule_index[row, index] = step, names.setdefault(name, len(names))
+
+    unit = unit or ("tokens" if any(run.spent.cost_usd is None for run in runs) else "usd")
+    spend, so_far = running_spend(runs, unit)
+    # A resumed run may have left its first steps in another recording.
+    earlier = np.array([run.steps[0].steps - 1 if run.steps else 0 for run in runs], dtype=int)
+    saved = np.zeros(after.shape)
+    for row, policy in enumerate(policies):
+        paid = after[row] + policy.closing_call - earlier
+        cut = np.flatnonzero((after[row] != FINISHES) & (paid < lengths))
+        saved[row, cut] = spend[cut] - np.where(paid[cut] > 0, so_far[clauses.starts[cut] + paid[cut] - 1], 0)
+    return Sweep(
+        stopped_after=after,
+        rule_index=rule_index,
+        rule_names=list(names),
+        unit=unit,
+        spend=spend,
+        saved=saved,
+        faults=sorted(set(clauses.faults.values())),
+    )
+
+
+def running_spend(runs: Sequence[LoggedRun], unit: SpendUnit) -> tuple[Floats, Floats]:
+    """Each run's whole spend, and its spend so far at each step, with the runs laid end to end."""
+    spent = attrgetter("cost_usd" if unit == "usd" else "tokens")
+    steps = chain.from_iterable(run.steps for run in runs)
+    return np.array([spent(run.spent) for run in runs], dtype=float), np.fromiter(map(spent, steps), float)
+
+
+class _Outside:
+    """The runs in which something from outside lifts a stop or makes one. They are played event by event."""
+
+    def __init__(self, runs: Sequence[LoggedRun], clauses: Clauses) -> None:
+        self.runs = runs
+        self.lifted = np.zeros(len(runs), dtype=bool)
+        self.restarted = np.zeros(len(runs), dtype=bool)
+        self.restarted[list(clauses.faults)] = True
+        self.refusals = np.zeros(len(runs), dtype=int)
+        self.untouched: dict[tuple[int, int | None], tuple[int, str]] = {}
+        for index, run in enumerate(runs):
+            for record in run.records:
+                if type(record) is Verified:
+                    self.lifted[index] |= record.status is VIOLATION
+                    self.refusals[index] += record.claimed and record.status is INCOMPLETE
+                elif type(record) in (Grant, Halt, HumanTurn):
+                    self.lifted[index] = True
+                elif type(record) is Started and record.resumed is not None:
+                    self.restarted[index] = True
+
+    def stops(self, policy: PolicyData, earliest: Ints) -> dict[int, tuple[int, str]]:
+        stops = {}
+        eventful = self.lifted | self.restarted | (self.refusals >= (policy.max_refusals or NEVER))
+        for index in np.flatnonzero(eventful).tolist():
+            if earliest[index] < NEVER or self.restarted[index]:
+                stops[index] = self._play(policy, index)
+                continue
+            # Where no clause stops the run, it ends the same under all policies.
+            if (key := (index, policy.max_refusals)) not in self.untouched:
+                self.untouched[key] = self._play(policy, index)
+            stops[index] = self.untouched[key]
+        return stops
+
+    def _play(self, policy: PolicyData, index: int) -> tuple[int, str]:
+        stop = final_stop(policy, self.runs[index])
+        return (FINISHES, "") if stop is None else (stop.step, stop.rule or "")

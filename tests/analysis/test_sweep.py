@@ -1,0 +1,190 @@
+import random
+
+import pytest
+from msgspec import structs
+
+from stopwise.analysis.loss import evidence
+from stopwise.analysis.playback import decisions, final_stop
+from stopwise.analysis.sweep import FINISHES, sweep
+from stopwise.core import rules
+from stopwise.core.errors import InputError
+from stopwise.core.events import CallAhead, Grant, Halt, HumanTurn, ToolsAhead, Verified
+from stopwise.core.outcome import Status
+from stopwise.core.policy import PolicyData
+from stopwise.core.rule import AnyOf, Rule
+from stopwise.core.step import Step, ToolCall, Usage
+from stopwise.core.tracker import Tracker
+from stopwise.core.verdict import COMPLETE, INCOMPLETE, VIOLATION
+from tests.analysis.replay_runs import ended, from_records, imported, look, no_price, recorded, started
+
+
+def just(rule, **settings):
+    return PolicyData(rule, backstop=None, **settings)
+
+
+def random_step(rng, last):
+    if last is not None and rng.random() < 0.5:
+        return last
+    calls = [
+        ToolCall(rng.choice(["search", "read"]), rng.randrange(3), f"some result, number {rng.randrange(3)}",
+                 rng.random() < 0.2)
+        for _ in range(rng.choice([0, 1, 1, 1, 2]))
+    ]  # fmt: skip
+    return Step(
+        text=rng.choice(["Let me think about this.", "I will look again."]),
+        calls=calls,
+        usage=Usage(rng.randrange(2000), 10),
+        cost_usd=rng.choice([0, 0.1, 0.1, 0.35]),
+        claim=rng.random() < 0.1,
+        after_human=rng.random() < 0.04,
+    )
+
+
+def random_run(rng):
+    """An imported log, a recording with estimates and verdicts, or one with every kind of event."""
+    kind = rng.choice(["imported", "quiet", "eventful"])
+    tracker, step, records = Tracker(), None, [started(shadow=rng.random() < 0.3)]
+    for number in range(rng.choice([0, 1, 5, 12, 25, 60])):
+        if rng.random() < 0.1:
+            tracker.charge(700, 0.2)
+        if rng.random() < 0.7:
+            estimate = {"tokens": rng.choice([None, 500, 3000]), "cost_usd": rng.choice([None, 0.1, 0.5])}
+            records.append(CallAhead(spent=tracker.spend(number + 0.5), **estimate))
+        step = random_step(rng, step)
+        records.append(ToolsAhead(spent=tracker.spend(number + 0.6), count=len(step.calls)))
+        records.append(tracker.measure(step, no_price, seconds=number + 1))
+        if step.claim:
+            status = rng.choice([INCOMPLETE, INCOMPLETE, COMPLETE])
+            records.append(Verified(step=tracker.steps, status=status, claimed=True, same_reason_as=1))
+        if kind == "eventful" and rng.random() < 0.15:
+            outside = [
+                HumanTurn(),
+                Grant(steps=3, cost_usd=0.5),
+                Halt(step=tracker.steps, rule="budget", reason=""),
+                Verified(step=tracker.steps, status=VIOLATION),
+                started(resumed=tracker.spend(number + 1)),
+            ]
+            records += rng.choices(outside, [4, 4, 1, 1, 2])
+    run = from_records([*records, ended(rng.choice(list(Status)))], tracker.spend(None))
+    return structs.replace(run, records=[]) if kind == "imported" else run
+
+
+def random_policy(rng):
+    patience = {"patience": rng.randrange(4)}
+    choices = [
+        rules.MaxSteps(rng.choice([1, 2, 5, 12, 40])),
+        rules.MaxToolCalls(rng.choice([3, 12, 40])),
+        rules.MaxTokens(rng.choice([2500, 9000, 30000])),
+        rules.MaxCost(rng.choice([0.3, 0.8, 4])),
+        rules.MaxSeconds(rng.choice([4.2, 20])),
+        rules.Repeat(rng.randint(2, 4), **patience),
+        rules.RepeatedError(2, **patience),
+        rules.Cycle(2, **patience),
+        rules.RepeatedText(rng.randint(1, 2), **patience),
+        rules.Stagnation(window=rng.randint(2, 4), **patience),
+        rules.Stagnation.textbook(),
+        rules.Repeat(2, **patience) & rules.MaxSteps(6),
+    ]
+    return just(
+        AnyOf.of(*rng.sample(choices, rng.randint(1, 4))),
+        closing_call=rng.random() < 0.3,
+        max_refusals=rng.choice([None, 2, 4]),
+        polling=rng.choice([(), (), "read"]),
+        shadow=rng.random() < 0.2,
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_sweep_equals_feeding_every_event_to_the_engine(seed):
+    rng = random.Random(seed)
+    runs, policies = [random_run(rng) for _ in range(60)], [random_policy(rng) for _ in range(50)]
+    swept = sweep(runs, policies)
+    for row, policy in enumerate(policies):
+        for column, run in enumerate(runs):
+            stop = final_stop(policy, run)
+            expected = (FINISHES, None) if stop is None else (stop.step, stop.rule)
+            assert (swept.stopped_after[row, column], swept.rule(row, column)) == expected
+    assert len(set(swept.rule_names)) > 10
+
+
+def test_saved_is_what_came_after_the_stop():
+    swept = sweep([imported("abcdefgh"), imported("ab")], [just(rules.MaxSteps(5))])
+    assert swept.stopped_after.tolist() == [[5, FINISHES]]
+    assert (swept.unit, swept.saved_share[0]) == ("usd", pytest.approx(0.3))
+
+
+def test_a_run_that_finishes_on_its_last_allowed_step_is_left_to_finish():
+    assert sweep([imported("abcde")], [just(rules.MaxSteps(5))]).rule(0, 0) is None
+
+
+def test_a_recording_that_really_was_stopped_at_its_last_step_shows_that_stop():
+    policy = just(rules.MaxSteps(5))
+    swept = sweep([recorded("abcdefgh", policy)], [policy, just(rules.MaxSteps(6))])
+    assert swept.stopped_after.tolist() == [[5], [FINISHES]]
+    assert not swept.saved.any()
+
+
+def test_a_closing_call_is_paid_for():
+    swept = sweep([imported("abcdefghij")], [just(rules.MaxSteps(5), closing_call=True)])
+    assert (swept.stopped_after[0, 0], swept.saved_share[0]) == (4, pytest.approx(0.5))
+
+
+def test_a_grant_lifts_only_a_stop_that_it_comes_in_time_for():
+    run = imported("abcdefgh")
+    run.records = [started(), *run.steps[:5], Grant(steps=5), *run.steps[5:], ended(Status.VERIFIED)]
+    swept = sweep([run], [just(rules.MaxSteps(5)), just(rules.MaxSteps(4))])
+    assert swept.stopped_after.tolist() == [[FINISHES], [4]]
+
+
+def test_spend_is_in_tokens_where_a_price_is_unknown_and_a_dollar_limit_is_refused():
+    runs = [imported("abcd"), imported([look("a"), look("b", cost=None)], "unpriced")]
+    assert sweep(runs, [just(rules.MaxSteps(1))]).unit == "tokens"
+    with pytest.raises(InputError, match=r"max_cost .* 'unpriced'.* a price for model 'acme-1'"):
+        sweep(runs, [just(rules.MaxCost(1))])
+
+
+class RaisesAtStepThree(Rule, frozen=True):
+    def score(self, signals, memory):
+        return 0 / (signals.steps - 3)
+
+
+def test_a_rule_that_raises_is_switched_off_as_in_a_live_run_and_named():
+    swept = sweep([imported("abcdefgh")], [just(RaisesAtStepThree() | rules.MaxSteps(6))])
+    assert swept.stopped_after.tolist() == [[6]]
+    assert swept.faults == ["rule raises_at_step_three raised ZeroDivisionError"]
+
+
+def test_a_shadow_recording_replays_as_it_was_or_as_if_enforced():
+    policy = just(rules.Repeat(2, patience=0))
+    records = recorded("aab", policy, shadow=True).records
+    assert [decision.shadow for _, decision in decisions(policy, records)] == [None, "stop", None]
+    assert [made.stop for _, made in decisions(policy, records, as_recorded=False)] == [False, True, True]
+
+
+def lost_share(runs, policy):
+    share = evidence(runs).lost_share(sweep(runs, [policy]).stopped_after)
+    return share if share is None else share[0]
+
+
+def test_a_run_is_lost_only_short_of_its_needed_steps():
+    runs = [
+        imported("abcdef", resolved=True),
+        imported("abcdef", resolved=True, needed_steps=3),
+        imported("abcdef", resolved=False),
+        imported("abcdef"),
+    ]
+    assert lost_share(runs, just(rules.MaxSteps(3))) == 0.5
+
+
+def test_under_an_enforced_policy_only_shadow_and_holdout_runs_show_the_loss():
+    policy = just(rules.Repeat(2, patience=0))
+    enforced = [recorded(steps, policy, chance=0.1) for steps in ("abc", "abc", "aab")]
+    assert lost_share(enforced, policy) is None
+    held_out = recorded("aab", policy, shadow=True, chance=0.1)
+    shadowed = recorded("abc", policy, shadow=True, chance=1)
+    assert lost_share([*enforced, held_out, shadowed], policy) == pytest.approx(10 / 11)
+
+
+def test_an_enforced_policy_that_stopped_nothing_hides_nothing():
+    runs = [recorded(steps, PolicyData()) for steps in ("ab", "abcd")]
+    assert lost_share(runs, just(rules.MaxSteps(3))) == 0.5
