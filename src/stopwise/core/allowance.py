@@ -1,5 +1,7 @@
 """The hard limits of one run: what is left, and whether the next call fits."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from stopwise.core.decision import Action, Decision
@@ -17,19 +19,23 @@ CLOSING_TEXT = (
 
 
 class Allowance(Struct):
-    granted: dict[str, float] = {}
+    granted: dict[str, Any] = {}
     warned: list[str] = []
     used: dict[str, float] = {}
     last_step: dict[str, float] = {}
 
     def ceiling(self, limit: Limit) -> float:
-        return limit.limit + self.granted.get(limit.measure, 0)
+        more: float = self.granted.get(limit.measure, 0)
+        return limit.limit + more
 
     def grant(self, grant: Grant) -> None:
         for measure in grant.__struct_fields__:
             if more := getattr(grant, measure):
                 self.granted[measure] = self.granted.get(measure, 0) + more
                 self.warned = [other for other in self.warned if other != measure]
+
+    def as_grant(self) -> Grant:
+        return Grant(**self.granted)
 
     def note_step(self, policy: PolicyData, spent: Spend) -> None:
         """Keep the size of the last step, from which the room for a closing call is guessed."""

@@ -101,12 +101,17 @@ def sentences_of(data: bytes) -> Iterable[bytes]:
     return filter(None, (line.strip(b" .") for line in chunks_of(data.replace(b". ", b"\n"))))
 
 
+def without_chance(data: bytes) -> bytes:
+    """The text less its times, durations, process ids and random ids."""
+    return _VOLATILE.sub(b"", data)
+
+
 def differ_only_by_chance(ours: list[bytes], theirs: list[bytes]) -> bool:
-    """Whether two chunked results are equal but for times, durations, process ids and random ids."""
+    """Looks only at chunks that differ, and only up to the first real difference, as the search is slow."""
     if len(ours) != len(theirs):
         return False
     for our, their in zip(ours, theirs, strict=True):
-        if our != their and _VOLATILE.sub(b"", our) != _VOLATILE.sub(b"", their):
+        if our != their and without_chance(our) != without_chance(their):
             return False
     return True
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from stopwise.core.decision import Decision
 from stopwise.core.errors import StopwiseError
+from stopwise.core.events import Grant
 from stopwise.core.rules.limits import dollars
 from stopwise.core.signals import Spend
 from stopwise.core.state import State
@@ -32,6 +33,10 @@ class Outcome(Struct, frozen=True, kw_only=True):
     run_id: str
     task_id: str | None = None
     spent: Spend
+    granted: Grant = Grant()
+    """By how much the limits were raised."""
+    shadow: bool = False
+    """The soft rules were not enforced on this run."""
     reason: str = ""
     decision: Decision | None = None
     """The stop, if there was one."""

@@ -25,6 +25,8 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     verifier: str = ""
     fault: bool = False
     """The verifier raised or timed out, so nothing is known. The status is then `INCOMPLETE`."""
+    guard: bool = False
+    """It comes from verifiers that only look for violations, so its `COMPLETE` verifies nothing."""
 
     @classmethod
     def complete(cls, reason: str = "", **metadata: Any) -> "Verdict":

@@ -1,0 +1,1 @@
+"""Guarding a run as it happens: clocks, files and locks around the engine."""

@@ -1,9 +1,12 @@
-"""Writing a file so that it is either whole or absent."""
+"""Writing files so that a crash leaves nothing half done."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from xxhash import xxh3_64_hexdigest
 
 from stopwise.core.errors import InputError
 
@@ -24,3 +27,16 @@ def replacing(path: StrPath) -> Iterator[Path]:
     finally:
         if scratch.exists():
             scratch.unlink()
+
+
+def append(path: Path, data: bytes, *, private: bool) -> None:
+    """No file stays open, so that thousands of runs can write at once and a killed one loses nothing."""
+    mode = 0o600 if private else 0o666
+    with open(path, "ab", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(data)
+
+
+def file_name(run_id: str, suffix: str) -> str:
+    """A name that stays in its folder, and differs for different ids, whatever the id holds."""
+    safe = re.sub(r"[^A-Za-z0-9_.-]|^\.", "_", run_id)[:100]
+    return (safe if safe == run_id else f"{safe}-{xxh3_64_hexdigest(ascii(run_id).encode())}") + suffix

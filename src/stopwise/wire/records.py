@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from stopwise.core.decision import Decision
 from stopwise.core.events import Event
-from stopwise.core.outcome import Status
+from stopwise.core.outcome import Outcome, Status
 from stopwise.core.signals import Spend
 
 RECORDING_VERSION = 1
@@ -41,6 +41,20 @@ class Ended(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ki
     faults: tuple[str, ...] = ()
     error: str | None = None
     """The exception's type alone, since its message may quote the run."""
+
+    @classmethod
+    def of(cls, outcome: Outcome, ended_at: float) -> "Ended":
+        return cls(
+            status=outcome.status,
+            spent=outcome.spent,
+            ended_at=ended_at,
+            rule=None if outcome.decision is None else outcome.decision.rule,
+            used_fallback=outcome.used_fallback,
+            abandoned=outcome.abandoned,
+            overshoot=outcome.overshoot,
+            faults=outcome.faults,
+            error=None if outcome.error is None else type(outcome.error).__name__,
+        )
 
 
 Record = Started | Event | Decision | Ended

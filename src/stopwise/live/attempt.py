@@ -1,0 +1,240 @@
+"""One run of an `AgentLoop`: act, verify, decide, feed back."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from msgspec import structs
+
+from stopwise.core.decision import Decision
+from stopwise.core.errors import UnknownPrice
+from stopwise.core.events import Grant
+from stopwise.core.outcome import Outcome
+from stopwise.core.signals import Signals
+from stopwise.core.state import Note, State
+from stopwise.core.step import Estimate, Step
+from stopwise.core.verdict import COMPLETE, INCOMPLETE, VIOLATION, Verdict
+from stopwise.live.run import Run
+from stopwise.verify.base import Verifier
+from stopwise.verify.calling import call, is_async
+
+if TYPE_CHECKING:
+    from stopwise.live.checkpoint import Checkpoint
+
+T = TypeVar("T")
+
+# Time for a cancelled call to close its connections and end its subprocesses.
+CLEAN_UP_SECONDS = 0.25
+
+
+class Agent(NamedTuple):
+    """The user's functions; see `AgentLoop`."""
+
+    step: Callable[[State], Any]
+    verifier: Verifier | None
+    estimate: Callable[[State], Estimate | None] | None
+    on_stop: Callable[[Outcome], Any] | None
+    on_rollback: Callable[[State, State], Any] | None
+    fallback: Callable[[State, Verdict], Any] | None
+    finish_when_complete: bool
+
+
+class _Deadline(Exception):
+    pass
+
+
+class Attempt:
+    def __init__(
+        self, agent: Agent, run: Run, state: State, good: State, checkpoint: "Checkpoint | None"
+    ) -> None:
+        self.agent, self.run, self.state, self.good, self.checkpoint = agent, run, state, good, checkpoint
+        self.answer: Any = None
+        self.details: dict[str, Any] = {}
+        self._told: tuple[str, str] = ("", "")
+        self._granted_at: tuple[int, str | None] | None = None
+
+    async def go(self, *, check_first: bool = False) -> Outcome:
+        with self.run:
+            try:
+                self.run.before_recording = self._save
+                self._save()
+                await self._work(check_first)
+                return self._end()
+            except BaseException as error:
+                outcome = self._end(error)
+                if isinstance(error, UnknownPrice) or not isinstance(error, Exception):
+                    raise
+                return outcome
+
+    async def _work(self, check_first: bool) -> None:
+        while True:
+            try:
+                if check_first:  # the run may have been cut off between a step and its verdict
+                    check_first = False
+                    await self._verify(claimed=False)
+                await self._take_steps()
+            except _Deadline:
+                self.run.call_lost()
+                if not self.run.before_call().stop:
+                    self.run.halt("max_seconds", "it reached its deadline")
+            if self.run.progress.violation is not None:
+                return await self._roll_back(self.run.progress.violation)
+            stop = self.run.progress.stop
+            if stop is None:
+                return None
+            if not await self._escalate(stop):
+                return await self._close(stop)
+
+    async def _take_steps(self) -> None:
+        """Until the agent is done or something stops it."""
+        while not self.run.before_call(self._estimate()).stop:
+            decision, claimed = await self._act()
+            verdict = await self._verify(claimed=claimed)
+            accepted = verdict is None or verdict.status is COMPLETE
+            if accepted and (claimed or self.agent.finish_when_complete):
+                return
+            self._feed_back(decision, verdict, claimed)
+            self._save()
+            if self.run.progress.stop is not None:
+                return
+
+    async def _act(self) -> tuple[Decision, bool]:
+        timed = self.run.seconds_left is not None
+        try:
+            result = await self._by_deadline(call(self.agent.step, self.state, timed=timed))
+        except _Deadline:
+            if not is_async(self.agent.step):
+                self.details["abandoned"] = True
+            raise
+        match result:
+            case (Mapping() as state, Step() as step, *rest) if len(rest) <= 1:
+                answer = rest[0] if rest else None
+            case _:
+                raise TypeError("a step function gives (state, Step) or (state, Step, answer)")
+        claimed = answer is not None or step.claim
+        if claimed:
+            self.answer = step.text if answer is None else answer
+        try:
+            self.state = self.state.becomes(state).stamped(self.run.progress.tracker.steps + 1)
+        finally:  # the call was paid for, even if its state cannot be kept
+            decision = self.run.observe(structs.replace(step, claim=claimed))
+        return decision, claimed
+
+    async def _verify(self, *, claimed: bool) -> Verdict | None:
+        verdict = None
+        if self.agent.verifier is not None:
+            snapshot = self.state.stamped(
+                self.state.version, claimed=claimed, answer=self.answer if claimed else None
+            )
+            verdict = await self._by_deadline(self.agent.verifier(snapshot))
+            self.run.verdict(verdict, claimed=claimed or (self.agent.finish_when_complete and bool(verdict)))
+        if verdict is None or not (verdict.fault or verdict.status is VIOLATION):
+            self.good = self.state
+        return verdict
+
+    def _feed_back(self, decision: Decision, verdict: Verdict | None, claimed: bool) -> None:
+        notes = []
+        if decision.nudge:
+            notes.append(Note("warning" if decision.hard else "nudge", decision.text, decision.rule or ""))
+        if verdict is not None and (claimed or not verdict.fault):
+            feedback = (verdict.feedback or verdict.reason) if verdict.status is INCOMPLETE else ""
+            if claimed or (feedback and feedback not in self._told):
+                notes.append(Note("feedback", feedback or "The task is not done yet.", verdict.verifier))
+            # The last feedback of all, and the last without a claim, which leaves out the commands'.
+            self._told = (feedback, self._told[1] if claimed else feedback)
+        was_good = self.good is self.state
+        self.state = self.state.stamped(self.state.version, notes=notes)
+        self.good = self.state if was_good else self.good
+
+    async def _escalate(self, stop: Decision) -> bool:
+        # A grant that did not lift this very stop would be asked for without end.
+        if (
+            self.agent.on_stop is None
+            or self.details.get("abandoned")
+            or self._granted_at == (stop.step, stop.rule)
+        ):
+            return False
+        outcome = self.run.so_far(self.answer, state=self.state)
+        grant = await self._hook("on_stop", self.agent.on_stop, outcome)
+        self.run.set_clock(outcome.spent.seconds or 0.0)
+        if not isinstance(grant, Grant):
+            if grant:
+                self.run.trail.fault("on_stop gave something other than a Grant or None")
+            return False
+        self._granted_at = stop.step, stop.rule
+        self.run.grant(grant)
+        return True
+
+    async def _close(self, stop: Decision) -> None:
+        """Make the closing call, if the stop leaves room for one. A fault in it leaves the run as stopped."""
+        if not stop.closing or self.run.before_call(self._estimate(), closing=True).stop:
+            return
+        self.state = self.state.stamped(
+            self.state.version, notes=[Note("closing", stop.text, stop.rule or "")]
+        )
+        try:
+            await self._act()
+            self.details["partial_verdict"] = await self._verify(claimed=True)
+        except Exception as error:
+            self.run.call_lost()
+            self.run.trail.fault(f"the closing call raised {type(error).__name__}", error)
+        self.state = self.state.stamped(self.state.version)
+        if self.run.progress.violation is not None:
+            await self._roll_back(self.run.progress.violation)
+
+    async def _roll_back(self, violation: Verdict) -> None:
+        bad, self.state, self.answer = self.state, self.good, None
+        self.details.pop("partial_verdict", None)
+        self._save()
+        if self.agent.on_rollback is not None:
+            await self._hook("on_rollback", self.agent.on_rollback, bad, self.good)
+        if self.agent.fallback is not None:
+            self.details["used_fallback"] = True
+            self.answer = await self._hook("the fallback", self.agent.fallback, self.good, violation)
+        if self.answer is not None and self.agent.verifier is not None:
+            snapshot = self.good.stamped(self.good.version, claimed=True, answer=self.answer)
+            self.details["partial_verdict"] = await self.agent.verifier(snapshot)
+
+    async def _hook(self, name: str, hook: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return await call(hook, *arguments)
+        except Exception as error:
+            self.run.trail.fault(f"{name} raised {type(error).__name__}", error)
+            return None
+
+    async def _by_deadline(self, work: Coroutine[Any, Any, T]) -> T:
+        left = self.run.seconds_left
+        if left is None:
+            return await work
+        # Not asyncio.timeout, which would wait for a call that ignores its cancellation.
+        task = asyncio.create_task(work)
+        try:
+            done, _ = await asyncio.wait([task], timeout=max(left, 0))
+        finally:
+            if task.cancel():
+                task.add_done_callback(lambda late: late.cancelled() or late.exception())
+                await asyncio.wait([task], timeout=CLEAN_UP_SECONDS)
+        if done:
+            return task.result()
+        if not task.done():
+            self.details["abandoned"] = True
+        raise _Deadline
+
+    def _estimate(self) -> Estimate | None:
+        return None if self.agent.estimate is None else self.agent.estimate(self.state)
+
+    def _save(self, signals: Signals | None = None) -> None:
+        if self.checkpoint is not None:
+            try:
+                self.checkpoint.write(self.run, self.state, good=self.state is self.good, signals=signals)
+            except (OSError, ValueError, OverflowError) as error:
+                self.run.trail.fault(f"the checkpoint raised {type(error).__name__}", error)
+
+    def _end(self, error: BaseException | None = None) -> Outcome:
+        if error is not None:
+            self.run.call_lost()
+        self._save()
+        outcome = self.run.finish(self.answer, error, state=self.state, **self.details)
+        if self.checkpoint is not None:
+            self.checkpoint.close(remove=bool(outcome))
+        return outcome

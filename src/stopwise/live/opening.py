@@ -1,0 +1,98 @@
+"""How a run begins: the breaker's leave, the shadow draw, and the recording's first line."""
+
+import os
+import sys
+import time
+from typing import Any
+
+from msgspec import Struct
+
+from stopwise.core.engine import Engine
+from stopwise.core.errors import InputError
+from stopwise.core.events import Grant
+from stopwise.core.policy import PolicyData
+from stopwise.core.signals import Spend
+from stopwise.core.tracker import Tracker
+from stopwise.live.options import RunOptions
+from stopwise.live.progress import Progress
+from stopwise.live.recorder import Recorder
+from stopwise.live.trail import Trail
+from stopwise.wire.records import RECORDING_VERSION, Started
+
+
+class Resumed(Struct, frozen=True):
+    """What a run takes along when it resumes."""
+
+    spent: Spend
+    granted: Grant
+    shadow: bool
+
+
+def new_run_id() -> str:
+    return time.strftime("%Y%m%d-%H%M%S-", time.gmtime()) + os.urandom(5).hex()
+
+
+def breaker_key(options: RunOptions) -> str:
+    return "/".join(filter(None, [options.get("tenant"), options.get("workflow")])) or "default"
+
+
+def open_run(policy: PolicyData, options: RunOptions, resumed: Resumed | None) -> Progress:
+    breaker = options.get("breaker")
+    trial = breaker is not None and breaker.admit(breaker_key(options))
+    # Not from `random`, which an application may have seeded.
+    drawn = int.from_bytes(os.urandom(4)) < policy.holdout * 2**32
+    shadow = policy.shadow or (drawn if resumed is None else resumed.shadow and policy.holdout > 0)
+    progress = Progress(
+        run_id=str(options.get("run_id") or new_run_id()),
+        engine=Engine(policy, shadow=shadow).state,
+        breaker_trial=trial,
+    )
+    if resumed is not None:
+        progress.tracker = Tracker.after(resumed.spent)
+        progress.seconds, progress.after_human = resumed.spent.seconds or 0.0, True
+    return progress
+
+
+def open_trail(
+    policy: PolicyData,
+    options: RunOptions,
+    progress: Progress,
+    after: Resumed | Progress | None,
+    parent_id: str | None,
+) -> Trail:
+    trail = Trail(progress.run_id, progress.engine.faults)
+    text = bool(options.get("record_text"))
+    if (folder := options.get("record")) is not None:
+        recorder = Recorder(folder, progress.run_id, text=text, rules_read_text=policy.needs_text)
+        trail.listeners["the recorder"] = recorder.write
+    if isinstance(after, Progress):
+        return trail
+    if "opentelemetry.trace" in sys.modules:  # an application that has not loaded it has not set it up
+        from stopwise.live.telemetry import attach
+
+        attach(trail)
+    if trail.listeners:
+        task_id = options.get("task_id")
+        started = Started(
+            stopwise_recording=RECORDING_VERSION,
+            run_id=progress.run_id,
+            task_id=None if task_id is None else str(task_id),
+            parent_id=parent_id,
+            workflow=options.get("workflow"),
+            started_at=time.time(),
+            policy=_stored(policy) if folder is not None and (text or not policy.needs_text) else None,
+            shadow=progress.engine.shadow,
+            shadow_chance=1.0 if policy.shadow else policy.holdout,
+            resumed=None if after is None else after.spent,
+        )
+        trail.write(started)
+    return trail
+
+
+def _stored(policy: PolicyData) -> dict[str, Any] | None:
+    from stopwise.wire.policy_file import policy_to_data
+
+    try:
+        return policy_to_data(policy)
+    except InputError:
+        return None

@@ -1,0 +1,37 @@
+"""The policy as users hold it: its data, with the methods that touch files and clocks."""
+
+from pathlib import Path
+from typing import Self, Unpack
+
+from stopwise.core.errors import InputError
+from stopwise.core.policy import PolicyData
+from stopwise.live.options import RunOptions
+from stopwise.live.run import Run
+from stopwise.wire.files import StrPath, replacing
+
+
+class Policy(PolicyData, frozen=True):
+    """An immutable set of rules, such as `Policy(MaxSteps(40) | Stagnation())`, that many runs can share.
+
+    `Policy()` has the default loop rules and a backstop on steps, and needs no prices.
+    """
+
+    def start(self, **options: Unpack[RunOptions]) -> Run:
+        """Begin a run in a loop of your own."""
+        return Run(self, options)
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        from stopwise.wire.policy_file import MOST_BYTES, policy_from_toml
+
+        try:
+            with Path(path).open("rb") as file:
+                return policy_from_toml(file.read(MOST_BYTES + 1), cls, path)
+        except OSError as error:
+            raise InputError(f"cannot be read: {error.strerror}", path) from None
+
+    def save(self, path: StrPath) -> None:
+        from stopwise.wire.policy_file import policy_to_toml
+
+        with replacing(path) as scratch:
+            scratch.write_text(policy_to_toml(self), encoding="utf-8")

@@ -1,0 +1,83 @@
+"""All that a live run knows of itself, as plain data, and the outcome that follows from it."""
+
+from typing import Any
+
+from msgspec import Struct, field
+from xxhash import xxh3_64_intdigest
+
+from stopwise.core.content import as_bytes, without_chance
+from stopwise.core.decision import Decision
+from stopwise.core.engine import EngineState
+from stopwise.core.events import Verified
+from stopwise.core.outcome import Status
+from stopwise.core.tracker import Tracker
+from stopwise.core.verdict import COMPLETE, VIOLATION, Verdict
+
+
+class Progress(Struct, kw_only=True):
+    """A process that lives for one event stores this, and hands it to the next `Run`."""
+
+    run_id: str
+    engine: EngineState
+    tracker: Tracker = field(default_factory=Tracker)
+    seconds: float = 0.0
+    """Elapsed when the last event came."""
+    model: str | None = None
+    reserved: tuple[int, float | None] | None = None
+    claim: bool = False
+    after_human: bool = False
+    after_compaction: bool = False
+    stop: Decision | None = None
+    """The stop that the caller was given."""
+    stop_came_with_step: bool = False
+    verdicts: list[Verdict] = []
+    judged: Verified | None = None
+    """The verdict on the present state, if it has one."""
+    violation: Verdict | None = None
+    reasons: dict[int, int] = {}
+    breaker_trial: bool = False
+
+    def add_verdict(self, verdict: Verdict, claimed: bool) -> Verified | None:
+        """The event for this verdict. A guard's "no objection" says nothing of the task, and makes none."""
+        if verdict.guard and verdict.status is COMPLETE:
+            self.judged = None
+            return None
+        if (claimed or self.verdicts[-1:] != [verdict]) and (verdict.reason or verdict.verifier):
+            self.verdicts.append(verdict)
+        step = self.tracker.steps
+        words = without_chance(as_bytes(f"{verdict.status} {verdict.reason} {verdict.feedback}"))
+        first = self.reasons.setdefault(xxh3_64_intdigest(words), step)
+        if verdict.status is VIOLATION:
+            self.violation = verdict
+        elif verdict.status is COMPLETE and claimed and self.stop_came_with_step:
+            self.stop = None  # it finished on its last allowed step
+        self.judged = Verified(
+            step=step,
+            status=verdict.status,
+            claimed=claimed,
+            verifier=verdict.verifier,
+            same_reason_as=None if first == step else first,
+            fault=verdict.fault,
+            reason=verdict.reason,
+            feedback=verdict.feedback,
+        )
+        return self.judged
+
+    def ending(self, answer: Any, error: BaseException | None) -> tuple[Status, str]:
+        """The only place where a run becomes `verified`."""
+        judged = self.judged
+        if self.violation is not None:
+            return Status.VIOLATED, self.violation.reason
+        if isinstance(error, Exception):
+            return Status.FAILED, f"{type(error).__name__}: {error}"
+        if self.stop is not None:
+            return Status.STOPPED, self.stop.reason
+        if error is not None:
+            return Status.STOPPED, "it was interrupted"
+        if answer is None and not self.claim and not (judged and judged.claimed):
+            return Status.STOPPED, "it was ended before the agent had finished"
+        if judged is None:
+            return Status.UNVERIFIED, ""
+        if judged.status is COMPLETE and not judged.fault:
+            return Status.VERIFIED, judged.reason
+        return Status.STOPPED, f"its answer was not accepted: {judged.reason or 'it was not checked'}"

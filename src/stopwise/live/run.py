@@ -1,0 +1,311 @@
+"""One live run: the engine, with a clock, prices, shared budgets and a recording around it."""
+
+import threading
+import time
+from collections.abc import Callable, Sized
+from contextvars import ContextVar, Token
+from types import TracebackType
+from typing import Any, Self, Unpack
+
+from msgspec import structs
+
+from stopwise.core.decision import CONTINUE, Action, Decision
+from stopwise.core.engine import Engine
+from stopwise.core.errors import StopwiseError, UnknownPrice
+from stopwise.core.events import CallAhead, Event, Grant, Halt, HumanTurn, ToolsAhead
+from stopwise.core.outcome import Outcome, Status
+from stopwise.core.policy import PolicyData
+from stopwise.core.signals import Signals, Spend
+from stopwise.core.step import Estimate, Step
+from stopwise.core.tracker import add_dollars
+from stopwise.core.verdict import Verdict
+from stopwise.live.family import OwnLimits
+from stopwise.live.funds import Funds
+from stopwise.live.opening import Resumed, breaker_key, open_run, open_trail
+from stopwise.live.options import INHERITED, RunOptions, refuse_unknown
+from stopwise.live.progress import Progress
+from stopwise.wire.prices import Prices
+from stopwise.wire.records import Ended
+
+_current: ContextVar["Run | None"] = ContextVar("stopwise_run", default=None)
+_OWN_CALL = "own"
+
+
+def current_run() -> "Run":
+    """The run in whose step, or `with` block, the caller is."""
+    if (run := _current.get()) is None:
+        raise StopwiseError(
+            "there is no run here; call current_run() within a step, or in `with policy.start()`"
+        )
+    return run
+
+
+class Run:
+    """Made by `Policy.start`. Each method gives a decision; any thread may call them."""
+
+    def __init__(
+        self, policy: PolicyData, options: RunOptions, after: Resumed | Progress | None = None
+    ) -> None:
+        refuse_unknown(options)
+        parent = options.get("parent", _current.get())
+        self.ancestors: list[Run] = [] if parent is None else [parent, *parent.ancestors]
+        self.policy, self.options = policy, options.copy()
+        if parent is not None:
+            given = {key: value for key, value in options.items() if value is not None}
+            inherited = {key: value for key, value in parent.options.items() if key in INHERITED}
+            self.options = inherited | given  # type: ignore[assignment]
+        self.prices = Prices(self.options.get("prices"))
+        self.progress = after if isinstance(after, Progress) else open_run(policy, self.options, after)
+        self.run_id = self.progress.run_id
+        self.signals: Signals | None = None
+        """After the latest step."""
+        self.outcome: Outcome | None = None
+        self.before_recording: Callable[[Signals], None] | None = None
+        """A checkpoint's hook: what it holds must never be behind the recording."""
+
+        self._lock = threading.RLock()
+        self._engine = Engine(policy, state=self.progress.engine)
+        self._began = time.monotonic() - self.progress.seconds
+        self._own_limits = OwnLimits(policy, self.progress, self._lock)
+        budgets = [run.options.get("budget") for run in (self, *self.ancestors)]
+        limited = [run._own_limits for run in self.ancestors if run._own_limits.limits]
+        self._funds = Funds([*limited, *filter(None, budgets)])
+        self._keep_text = policy.needs_text or bool(self.options.get("record_text"))
+        self._entered: Token[Run | None] | None = None
+        self.trail = open_trail(
+            policy, self.options, self.progress, after, None if parent is None else parent.run_id
+        )
+        if isinstance(after, Resumed) and after.granted != Grant():
+            self.grant(after.granted)
+
+    @property
+    def spent(self) -> Spend:
+        return self.progress.tracker.spend(self._elapsed())
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Until the nearest deadline, this run's own or that of a run above it."""
+        left = [
+            run.progress.engine.allowance.ceiling(limit) - run._elapsed()
+            for run in (self, *self.ancestors)
+            for limit in run.policy.limits
+            if limit.measure == "seconds"
+        ]
+        return min(left, default=None)
+
+    def before_call(self, estimate: Estimate | None = None, *, closing: bool = False) -> Decision:
+        """Ask before a model call, and reserve what it may use. `closing` asks for a stop's closing call."""
+        with self._lock:
+            progress, held = self.progress, self._own_limits.ledger
+            held.release(_OWN_CALL)
+            tokens = cost = progress.reserved = None
+            if estimate is not None:
+                tokens = estimate.input_tokens + estimate.max_output_tokens
+                cost = self.prices.most(estimate, progress.model)
+                if (
+                    cost is None
+                    and estimate.model
+                    and (self._funds.needs_price or "cost_usd" in self._own_limits.limits)
+                ):
+                    raise UnknownPrice.of(estimate.model, "a dollar limit")
+            spent = self.spent
+            if held.holds:  # by sub-agents
+                total = add_dollars(spent.cost_usd, held.held_cost_usd)
+                spent = structs.replace(spent, tokens=spent.tokens + held.held_tokens, cost_usd=total)
+            ahead = CallAhead(spent=spent, tokens=tokens, cost_usd=cost, closing=closing)
+            decision = self._feed(ahead, always_record=estimate is not None or closing)
+            if decision.stop:
+                return decision
+            if refusal := self._refused_above() or self._funds.reserve(tokens or 0, cost or 0.0):
+                return self.halt("budget", refusal)
+            if tokens is not None:
+                progress.reserved = tokens, cost
+                held.hold(_OWN_CALL, tokens, cost or 0.0)
+            return decision
+
+    def before_tools(self, calls: Sized) -> Decision:
+        """Ask before a batch of tool calls runs. `decision.split(calls)` gives those that may."""
+        with self._lock:
+            if (left := self.seconds_left) is not None and left <= 0:
+                self.before_call()
+            return self._feed(ToolsAhead(spent=self.spent, count=len(calls)), always_record=False)
+
+    def observe(self, step: Step) -> Decision:
+        """Count a finished step."""
+        with self._lock:
+            if self.outcome is not None:
+                raise StopwiseError(f"this run has ended: {self.outcome}")
+            progress = self.progress
+            step = structs.replace(
+                step,
+                ended_at=step.ended_at or time.time(),
+                after_human=step.after_human or progress.after_human,
+                after_compaction=step.after_compaction or progress.after_compaction,
+            )
+            progress.seconds = self._elapsed()
+            signals = self.signals = progress.tracker.measure(
+                step, self.prices.cost, seconds=progress.seconds, keep_text=self._keep_text
+            )
+            progress.model, progress.claim = step.model or progress.model, step.claim
+            progress.after_human = progress.after_compaction = False
+            progress.judged = None
+            if self.before_recording is not None:
+                self.before_recording(signals)
+            self.trail.write(signals)
+            usage, stopped_before = signals.usage, progress.stop is not None
+            refusal = self._settle(usage.tokens, signals.step_cost_usd, estimated=usage.estimated)
+            if signals.step_cost_usd is None and self._funds.needs_price:
+                raise UnknownPrice.of(step.model, "a shared dollar limit")
+            decision = self._answer(self._engine.after_step(signals))
+            if progress.engine.faults:
+                self.trail.log_faults()
+            if refusal and not decision.stop and not step.claim:
+                decision = self.halt("budget", refusal)
+            progress.stop_came_with_step = decision.stop and not stopped_before
+            return decision
+
+    def verdict(self, verdict: Verdict, *, claimed: bool = True) -> Decision:
+        """Count a verifier's verdict on the state after the latest step."""
+        with self._lock:
+            event = self.progress.add_verdict(verdict, claimed)
+            if verdict.fault:
+                self.trail.fault(f"verifier {verdict.verifier} gave no verdict")
+            return CONTINUE if event is None else self._feed(event)
+
+    def human_turn(self) -> Decision:
+        """A person gave a new instruction. Loop evidence starts afresh; spend and limits stay."""
+        with self._lock:
+            self.progress.after_human, self.progress.claim, self.progress.judged = True, False, None
+            return self._lift(HumanTurn())
+
+    def compacted(self) -> None:
+        """The history was shortened, so reading something again is no repeat."""
+        self.progress.after_compaction = True
+
+    def grant(self, grant: Grant) -> Decision:
+        """Let a stopped run go on, with its limits raised."""
+        with self._lock:
+            decision = self._lift(grant)
+            self._own_limits.refresh()
+            return decision
+
+    def halt(self, rule: str, reason: str) -> Decision:
+        """Stop the run from outside its policy. The reason is recorded."""
+        with self._lock:
+            return self._feed(Halt(step=self.progress.tracker.steps, rule=rule, reason=reason))
+
+    def call_lost(self) -> None:
+        """A call ended with no usage. It may well be billed, so what was reserved for it counts as spent."""
+        with self._lock:
+            if self.progress.reserved is not None:
+                tokens, cost = self.progress.reserved
+                self.progress.tracker.charge(tokens, cost or 0.0, estimated=True)
+                self._settle(tokens, cost or 0.0, estimated=True)
+
+    def set_clock(self, seconds: float) -> None:
+        """Take back time that should not count, such as a wait for a person."""
+        self._began = time.monotonic() - seconds
+
+    def child(self, policy: PolicyData | None = None, **options: Unpack[RunOptions]) -> "Run":
+        """Begin a sub-agent's run. It has its own rules, and its spend counts towards this run's limits."""
+        return Run(self.policy if policy is None else policy, options | {"parent": self})
+
+    def so_far(self, answer: Any = None, error: BaseException | None = None, **details: Any) -> Outcome:
+        """The outcome if the run ended now. `details` are further fields of it."""
+        with self._lock:
+            progress, spent = self.progress, self.spent
+            status, reason = progress.ending(answer, error)
+            allowance = progress.engine.allowance
+            over = {
+                limit.measure: round(used - allowance.ceiling(limit), 10)
+                for limit in self.policy.limits
+                if (used := getattr(spent, limit.measure) or 0) > allowance.ceiling(limit)
+            }
+            return Outcome(
+                status=status,
+                run_id=self.run_id,
+                task_id=self.options.get("task_id"),
+                spent=spent,
+                granted=allowance.as_grant(),
+                shadow=progress.engine.shadow,
+                reason=reason,
+                decision=None if status.finished else progress.stop,
+                verdicts=tuple(progress.verdicts),
+                overshoot=over | self._funds.overshoot,
+                faults=tuple(progress.engine.faults),
+                error=error,
+                **{"final_answer" if status.finished else "partial": answer} | details,
+            )
+
+    def finish(self, answer: Any = None, error: BaseException | None = None, **details: Any) -> Outcome:
+        """End the run. Unless it finished, the answer becomes the outcome's `partial`."""
+        with self._lock:
+            if self.outcome is not None:
+                return self.outcome
+            if error is not None:
+                self.call_lost()
+            self._funds.release()
+            outcome = self.so_far(answer, error, **details)
+            self._report(outcome)
+            self.progress.engine.stop = Decision(
+                action=Action.STOP, step=outcome.spent.steps, rule="ended", reason="it has ended", hard=True
+            )
+            self.outcome = structs.replace(outcome, faults=tuple(self.progress.engine.faults))
+            self.trail.listeners.clear()
+            return self.outcome
+
+    def __enter__(self) -> Self:
+        self._entered = _current.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if self._entered is not None:
+            _current.reset(self._entered)
+        self.finish(error=error)
+
+    def _elapsed(self) -> float:
+        return round(time.monotonic() - self._began, 6)
+
+    def _feed(self, event: Event, *, always_record: bool = True) -> Decision:
+        decision = self._engine.feed(event)
+        if always_record or decision is not CONTINUE:
+            self.trail.write(event)
+        return self._answer(decision)
+
+    def _answer(self, decision: Decision) -> Decision:
+        if decision is not CONTINUE:
+            self.trail.write(decision)
+            if decision.stop:
+                self.progress.stop = decision
+        return decision
+
+    def _lift(self, event: Grant | HumanTurn) -> Decision:
+        self.progress.stop = None
+        return self._feed(event)
+
+    def _settle(self, tokens: int, cost: float | None, *, estimated: bool) -> str | None:
+        self.progress.reserved = None
+        self._own_limits.ledger.release(_OWN_CALL)
+        for run in self.ancestors:
+            with run._lock:
+                run.progress.tracker.charge(tokens, cost, estimated)
+        return self._funds.settle(tokens, cost or 0.0) or self._refused_above()
+
+    def _refused_above(self) -> str | None:
+        for run in self.ancestors:
+            if run.outcome is not None and not run.outcome:
+                return "the run that started it has been stopped"
+        if self.ancestors and (left := self.ancestors[0].seconds_left) is not None and left <= 0:
+            return "the run that started it has reached its deadline"
+        return None
+
+    def _report(self, outcome: Outcome) -> None:
+        breaker, failed = self.options.get("breaker"), outcome.status in (Status.VIOLATED, Status.FAILED)
+        if breaker is not None and (failed or outcome):
+            try:
+                breaker.report(
+                    breaker_key(self.options), healthy=not failed, trial=self.progress.breaker_trial
+                )
+            except Exception as error:
+                self.trail.fault(f"the breaker raised {type(error).__name__}", error)
+        self.trail.write(Ended.of(outcome, time.time()))

@@ -1,0 +1,134 @@
+"""The verifier, and how verifiers combine."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from msgspec import structs
+
+from stopwise.core.state import State
+from stopwise.core.verdict import COMPLETE, INCOMPLETE, VIOLATION, Verdict
+from stopwise.verify.calling import call, run_sync
+
+# Long enough for a model to act as a judge.
+TIMEOUT_SECONDS = 120.0
+
+NOT_CHECKED = Verdict(INCOMPLETE)
+"""From a verifier that waits for a claim. It has no reason, so the agent is told nothing."""
+
+VerifierLike = Callable[[State], Verdict | bool | Awaitable[Verdict | bool]]
+
+
+class Verifier:
+    """Subclass it and write `check`, sync or async. A plain function of the state will also do."""
+
+    timeout: float | None = TIMEOUT_SECONDS
+    every_step: bool = True
+    """With `False` it runs only when the agent claims to be done."""
+    guard: bool = False
+    """It only looks for violations. Its `COMPLETE` means "no objection", and never verifies a run."""
+
+    def check(self, state: State) -> Any:
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    async def __call__(self, state: State) -> Verdict:
+        """The verdict. This never raises: a crash or a time-out gives `INCOMPLETE`, marked as a fault."""
+        if not (self.every_step or state.claimed):
+            return NOT_CHECKED
+        try:
+            async with asyncio.timeout(self.timeout) as limit:
+                verdict = await call(self.check, state, timed=self.timeout is not None)
+        except Exception as error:
+            if limit.expired():
+                return self._fault(f"timed out after {self.timeout:g} s")
+            return self._fault(f"raised {type(error).__name__}: {error}")
+        if isinstance(verdict, bool):
+            verdict = Verdict.complete() if verdict else Verdict.incomplete(f"{self.name} does not pass yet")
+        if not isinstance(verdict, Verdict):
+            return self._fault(f"returned {type(verdict).__name__}, not a Verdict or a bool")
+        name = self.name if verdict.reason or verdict.status is not INCOMPLETE else ""
+        return structs.replace(verdict, verifier=verdict.verifier or name, guard=self.guard)
+
+    def run_sync(self, state: State) -> Verdict:
+        return run_sync(self(state))
+
+    def _fault(self, what: str) -> Verdict:
+        return Verdict(INCOMPLETE, f"{self.name} {what}", verifier=self.name, fault=True)
+
+    def __and__(self, other: VerifierLike) -> "Verifier":
+        return _Combination(self, as_verifier(other), need_all=True)
+
+    def __rand__(self, other: VerifierLike) -> "Verifier":
+        return as_verifier(other) & self
+
+    def __or__(self, other: VerifierLike) -> "Verifier":
+        return _Combination(self, as_verifier(other), need_all=False)
+
+    def __ror__(self, other: VerifierLike) -> "Verifier":
+        return as_verifier(other) | self
+
+    def __bool__(self) -> bool:
+        raise TypeError("combine verifiers with & and |; `and` and `or` would drop one of them")
+
+
+class Check(Verifier):
+    """A function from the state to a verdict or a bool, with settings, and with `&` and `|`."""
+
+    def __init__(
+        self, function: VerifierLike, *, timeout: float | None = TIMEOUT_SECONDS, every_step: bool = True
+    ) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"a verifier is a function of the state, not {function!r}; combine several with &"
+            )
+        self.check = function  # type: ignore[assignment]
+        self.timeout, self.every_step = timeout, every_step
+
+    @property
+    def name(self) -> str:
+        return getattr(self.check, "__name__", type(self.check).__name__).replace("<lambda>", "the check")
+
+
+def as_verifier(verifier: VerifierLike) -> Verifier:
+    return verifier if isinstance(verifier, Verifier) else Check(verifier)
+
+
+class _Combination(Verifier):
+    timeout = None
+
+    def __init__(self, *members: Verifier, need_all: bool) -> None:
+        self.members, self.need_all = members, need_all
+        self.guard = all(member.guard for member in members)
+
+    @property
+    def name(self) -> str:
+        return (" & " if self.need_all else " | ").join(member.name for member in self.members)
+
+    async def check(self, state: State) -> Verdict:
+        # No verdict but a violation cuts this short, since any later member may find one.
+        verdicts = []
+        for member in self.members:
+            verdicts.append(await member(state))
+            if verdicts[-1].status is VIOLATION:
+                return verdicts[-1]
+        passed = [verdict for verdict in verdicts if verdict.status is COMPLETE]
+        # Even under |, a guard is no alternative to the goal, and one that could not look holds it back.
+        one_will_do = not self.need_all and not any(member.guard for member in self.members)
+        if len(passed) == len(verdicts) or (passed and one_will_do):
+            return _joined(passed)
+        return _joined([verdict for verdict in verdicts if verdict.status is not COMPLETE])
+
+
+def _joined(verdicts: Sequence[Verdict]) -> Verdict:
+    return Verdict(
+        verdicts[0].status,
+        "; ".join(verdict.reason for verdict in verdicts if verdict.reason),
+        "\n".join(filter(None, (verdict.feedback or verdict.reason for verdict in verdicts))),
+        {key: value for verdict in verdicts for key, value in verdict.metadata.items()},
+        ", ".join(verdict.verifier for verdict in verdicts if verdict.verifier),
+        any(verdict.fault for verdict in verdicts),
+    )
