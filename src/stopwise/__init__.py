@@ -9,6 +9,7 @@ from stopwise.core.decision import Decision
 from stopwise.core.errors import StopwiseError
 from stopwise.core.events import Grant
 from stopwise.core.outcome import Outcome, RunStopped
+from stopwise.core.routing import Router
 from stopwise.core.rules import MaxCost, MaxSeconds, MaxSteps, MaxTokens, MaxToolCalls, Stagnation
 from stopwise.core.state import State
 from stopwise.core.step import Estimate, Step, ToolCall, Usage
@@ -35,6 +36,7 @@ __all__ = [
     "Outcome",
     "Policy",
     "Price",
+    "Router",
     "Run",
     "RunStopped",
     "Stagnation",

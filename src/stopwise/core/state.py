@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from operator import is_
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -50,23 +50,47 @@ class _Log:
         return len(items) >= self.length and all(map(is_, islice(self.items, self.length), items))
 
 
+class _Stamp(NamedTuple):
+    version: int = 0
+    notes: tuple[Note, ...] = ()
+    model: str | None = None
+    claimed: bool = False
+    answer: Any = None
+
+
 class State(Mapping[str, Any]):
-    """A read-only mapping of JSON-like data. `set` and `append` give a new state.
+    """A read-only mapping of JSON-like data. `set` and `append` give a new state."""
 
-    The loop fills in `version`, the number of steps behind it; `notes`, for the coming step; and, for
-    verifiers, `claimed` and `answer`.
-    """
-
-    __slots__ = ("_values", "answer", "claimed", "notes", "version")
-    _values: dict[str, Any]
-    version: int
-    notes: tuple[Note, ...]
-    claimed: bool
-    answer: Any
+    __slots__ = ("_stamp", "_values")
 
     def __init__(self, data: Mapping[str, Any] | None = None, /, **values: Any) -> None:
-        stored = {key: _stored(None, value) for key, value in {**(data or {}), **values}.items()}
-        _fill(self, stored, 0, (), False, None)
+        self._values = {key: _stored(None, value) for key, value in {**(data or {}), **values}.items()}
+        self._stamp = _Stamp()
+
+    @property
+    def version(self) -> int:
+        """The number of the step that made it."""
+        return self._stamp.version
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        """Nudges and feedback for the coming step. Each is given once."""
+        return self._stamp.notes
+
+    @property
+    def model(self) -> str | None:
+        """The router's choice for the coming step."""
+        return self._stamp.model
+
+    @property
+    def claimed(self) -> bool:
+        """For verifiers: the agent says that it is done."""
+        return self._stamp.claimed
+
+    @property
+    def answer(self) -> Any:
+        """For verifiers: what came with the claim."""
+        return self._stamp.answer
 
     def __getitem__(self, key: str) -> Any:
         value = self._values[key]
@@ -81,11 +105,8 @@ class State(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._values)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise TypeError("the state is immutable; make a new one with state.set(...) or state.append(...)")
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (dict(self), self.version, self.notes, self.claimed, self.answer)
+        return State, (dict(self),), (None, {"_stamp": self._stamp})
 
     def __repr__(self) -> str:
         return f"State({dict(self)!r}, version={self.version})"
@@ -108,11 +129,19 @@ class State(Mapping[str, Any]):
         return self._with({key: _stored(self._values.get(key), value) for key, value in data.items()})
 
     def stamped(
-        self, version: int, *, notes: Sequence[Note] = (), claimed: bool = False, answer: Any = None
+        self,
+        version: int,
+        *,
+        notes: Sequence[Note] = (),
+        model: str | None = None,
+        claimed: bool = False,
+        answer: Any = None,
     ) -> "State":
         """The same values with the loop's own fields set."""
+        state = self._with(self._values)
         shown = freeze(answer) if isinstance(answer, dict | list) else answer
-        return _fill(object.__new__(State), self._values, version, tuple(notes), claimed, shown)
+        state._stamp = _Stamp(version, tuple(notes), model, claimed, shown)
+        return state
 
     def since(self, earlier: "State") -> Change:
         change = Change(removed=[key for key in earlier._values if key not in self._values])
@@ -132,17 +161,9 @@ class State(Mapping[str, Any]):
         return state.set(change.replaced)
 
     def _with(self, values: dict[str, Any]) -> "State":
-        return _fill(object.__new__(State), values, self.version, self.notes, self.claimed, self.answer)
-
-
-def _fill(state: State, *fields: Any) -> State:
-    for name, value in zip(("_values", "version", "notes", "claimed", "answer"), fields, strict=True):
-        object.__setattr__(state, name, value)
-    return state
-
-
-def _restored(data: dict[str, Any], version: int, notes: Sequence[Note], claimed: bool, answer: Any) -> State:
-    return State(data).stamped(version, notes=notes, claimed=claimed, answer=answer)
+        state = object.__new__(State)
+        state._values, state._stamp = values, self._stamp
+        return state
 
 
 def _stored(old: Any, value: Any) -> Any:

@@ -1,7 +1,7 @@
 """One run of an `AgentLoop`: act, verify, decide, feed back."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from msgspec import structs
@@ -87,8 +87,14 @@ class Attempt:
 
     async def _take_steps(self) -> None:
         """Until the agent is done or something stops it."""
-        while not self.run.before_call(self._estimate()).stop:
+        while not self._before_call().stop:
+            before = self.state
             decision, claimed = await self._act()
+            if self.run.drafted:
+                claimed = False
+                if self.run.signals is not None and not self.run.signals.calls:
+                    self.state = before  # the strong model answers the same question, not the draft
+                    continue
             verdict = await self._verify(claimed=claimed)
             accepted = verdict is None or verdict.status is COMPLETE
             if accepted and (claimed or self.agent.finish_when_complete):
@@ -142,8 +148,11 @@ class Attempt:
                 notes.append(Note("feedback", feedback or "The task is not done yet.", verdict.verifier))
             # The last feedback of all, and the last without a claim, which leaves out the commands'.
             self._told = (feedback, self._told[1] if claimed else feedback)
+        self._brief(notes)
+
+    def _brief(self, notes: Sequence[Note], model: str | None = None) -> None:
         was_good = self.good is self.state
-        self.state = self.state.stamped(self.state.version, notes=notes)
+        self.state = self.state.stamped(self.state.version, notes=notes, model=model)
         self.good = self.state if was_good else self.good
 
     async def _escalate(self, stop: Decision) -> bool:
@@ -167,18 +176,16 @@ class Attempt:
 
     async def _close(self, stop: Decision) -> None:
         """Make the closing call, if the stop leaves room for one. A fault in it leaves the run as stopped."""
-        if not stop.closing or self.run.before_call(self._estimate(), closing=True).stop:
+        if not stop.closing or self._before_call(closing=True).stop:
             return
-        self.state = self.state.stamped(
-            self.state.version, notes=[Note("closing", stop.text, stop.rule or "")]
-        )
+        self._brief([Note("closing", stop.text, stop.rule or "")], self.state.model)
         try:
             await self._act()
             self.details["partial_verdict"] = await self._verify(claimed=True)
         except Exception as error:
             self.run.call_lost()
             self.run.trail.fault(f"the closing call raised {type(error).__name__}", error)
-        self.state = self.state.stamped(self.state.version)
+        self._brief([])
         if self.run.progress.violation is not None:
             await self._roll_back(self.run.progress.violation)
 
@@ -220,8 +227,11 @@ class Attempt:
             self.details["abandoned"] = True
         raise _Deadline
 
-    def _estimate(self) -> Estimate | None:
-        return None if self.agent.estimate is None else self.agent.estimate(self.state)
+    def _before_call(self, *, closing: bool = False) -> Decision:
+        if (route := self.run.route()) is not None:
+            self._brief(self.state.notes, route.model)
+        estimate = None if self.agent.estimate is None else self.agent.estimate(self.state)
+        return self.run.before_call(estimate, closing=closing)
 
     def _save(self, signals: Signals | None = None) -> None:
         if self.checkpoint is not None:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, TypedDict
 
+from stopwise.core.routing import Router
 from stopwise.live.breaker import Breaker
 from stopwise.live.budget import Budget
 from stopwise.wire.files import StrPath
@@ -26,6 +27,7 @@ class RunOptions(TypedDict, total=False):
     prices: OwnPrices | None
     budget: Budget | None
     breaker: Breaker | None
+    router: Router | None
     parent: "Run | None"
     """The run whose sub-agent this is. By default, the one in whose step or `with` block it starts."""
 

@@ -10,6 +10,7 @@ from stopwise.core.decision import Decision
 from stopwise.core.engine import EngineState
 from stopwise.core.events import Verified
 from stopwise.core.outcome import Status
+from stopwise.core.routing import Routing
 from stopwise.core.tracker import Tracker
 from stopwise.core.verdict import COMPLETE, VIOLATION, Verdict
 
@@ -20,6 +21,7 @@ class Progress(Struct, kw_only=True):
     run_id: str
     engine: EngineState
     tracker: Tracker = field(default_factory=Tracker)
+    routing: Routing = field(default_factory=Routing)
     seconds: float = 0.0
     """Elapsed when the last event came."""
     model: str | None = None
@@ -74,6 +76,8 @@ class Progress(Struct, kw_only=True):
             return Status.STOPPED, self.stop.reason
         if error is not None:
             return Status.STOPPED, "it was interrupted"
+        if self.routing.drafted:
+            return Status.STOPPED, "it was ended on a draft, which the strong model had still to give again"
         if answer is None and not self.claim and not (judged and judged.claimed):
             return Status.STOPPED, "it was ended before the agent had finished"
         if judged is None:

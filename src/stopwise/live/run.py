@@ -15,6 +15,7 @@ from stopwise.core.errors import StopwiseError, UnknownPrice
 from stopwise.core.events import CallAhead, Event, Grant, Halt, HumanTurn, ToolsAhead
 from stopwise.core.outcome import Outcome, Status
 from stopwise.core.policy import PolicyData
+from stopwise.core.routing import Route
 from stopwise.core.signals import Signals, Spend
 from stopwise.core.step import Estimate, Step
 from stopwise.core.tracker import add_dollars
@@ -71,6 +72,7 @@ class Run:
         limited = [run._own_limits for run in self.ancestors if run._own_limits.limits]
         self._funds = Funds([*limited, *filter(None, budgets)])
         self._keep_text = policy.needs_text or bool(self.options.get("record_text"))
+        self._router = self.options.get("router")
         self._entered: Token[Run | None] | None = None
         self.trail = open_trail(
             policy, self.options, self.progress, after, None if parent is None else parent.run_id
@@ -92,6 +94,31 @@ class Run:
             if limit.measure == "seconds"
         ]
         return min(left, default=None)
+
+    def route(self) -> Route | None:
+        """The model for the coming call, if the run has a router."""
+        if self._router is None:
+            return None
+        with self._lock:
+            routing = self.progress.routing
+            earlier = routing.chosen
+            try:
+                route = routing.route(self._router, self.prices.cost)
+            except Exception as error:
+                self.trail.fault(f"the router raised {type(error).__name__}", error)
+                self._router = structs.replace(self._router, rule=None, cheap_phases=())
+                route = routing.route(self._router, lambda *_: None)
+            if routing.last is None:  # a resumed run does not begin at step 1
+                route = routing.chosen = structs.replace(route, step=self.progress.tracker.steps + 1)
+            if route != earlier:
+                self.trail.write(route)
+            self.progress.model = route.model
+            return route
+
+    @property
+    def drafted(self) -> bool:
+        """The last step's answer came from the cheap model. Pass it to nobody, and call again."""
+        return self.progress.routing.drafted
 
     def before_call(self, estimate: Estimate | None = None, *, closing: bool = False) -> Decision:
         """Ask before a model call, and reserve what it may use. `closing` asks for a stop's closing call."""
@@ -156,7 +183,7 @@ class Run:
             refusal = self._settle(usage.tokens, signals.step_cost_usd, estimated=usage.estimated)
             if signals.step_cost_usd is None and self._funds.needs_price:
                 raise UnknownPrice.of(step.model, "a shared dollar limit")
-            decision = self._answer(self._engine.after_step(signals))
+            decision = self._answer(signals, self._engine.after_step(signals))
             if progress.engine.faults:
                 self.trail.log_faults()
             if refusal and not decision.stop and not step.claim:
@@ -270,9 +297,11 @@ class Run:
         decision = self._engine.feed(event)
         if always_record or decision is not CONTINUE:
             self.trail.write(event)
-        return self._answer(decision)
+        return self._answer(event, decision)
 
-    def _answer(self, decision: Decision) -> Decision:
+    def _answer(self, event: Event, decision: Decision) -> Decision:
+        if self._router is not None:
+            self.progress.routing.see(self._router, event, decision)
         if decision is not CONTINUE:
             self.trail.write(decision)
             if decision.stop:

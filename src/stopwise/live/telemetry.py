@@ -9,6 +9,7 @@ from opentelemetry import trace
 
 from stopwise.core.decision import Decision
 from stopwise.core.events import Verified
+from stopwise.core.routing import Route
 from stopwise.core.signals import Signals, Spend
 from stopwise.core.verdict import COMPLETE
 from stopwise.live.trail import Trail
@@ -48,8 +49,11 @@ class _RunSpan:
                 }
                 self.span.add_event("stopwise.step", _known(attributes))
             case Decision():
-                names = ("action", "step", "rule", "score", "limit", "shadow")
+                names: tuple[str, ...] = ("action", "step", "rule", "score", "limit", "shadow")
                 self.span.add_event("stopwise.decision", _fields("stopwise.decision", record, names))
+            case Route():
+                names = ("step", "model", "phase", "reason", "expected_cost_usd")
+                self.span.add_event("stopwise.route", _fields("stopwise.route", record, names))
             case Verified() if record.verifier:
                 attributes = {
                     "gen_ai.evaluation.name": record.verifier,

@@ -7,6 +7,7 @@ from msgspec import Struct
 from stopwise.core.decision import Decision
 from stopwise.core.events import Event
 from stopwise.core.outcome import Outcome, Status
+from stopwise.core.routing import Route
 from stopwise.core.signals import Spend
 
 RECORDING_VERSION = 1
@@ -57,5 +58,5 @@ class Ended(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ki
         )
 
 
-Record = Started | Event | Decision | Ended
+Record = Started | Event | Decision | Route | Ended
 """A decision follows the event that it answers. An event with none after it was answered with continue."""
