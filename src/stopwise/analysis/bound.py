@@ -1,0 +1,54 @@
+"""An upper bound on a policy's loss, with tasks as the independent units.
+
+Each task with a resolved run counts once, through one of those runs drawn at random: its *witness*. However
+alike the runs of one task are, the number of witnesses lost is then binomial, and the bound is exact.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import betaincinv
+from xxhash import xxh3_64_intdigest
+
+from stopwise.analysis.clauses import Ints
+from stopwise.analysis.loss import Evidence
+from stopwise.logs.run import LoggedRun
+
+
+def draw(*names: object) -> float:
+    """A random number from 0 to 1 that is fixed by these names, so that the order of files changes nothing."""
+    return xxh3_64_intdigest(ascii(names).encode()) / 2**64
+
+
+def witnesses(runs: Sequence[LoggedRun], known: Evidence, seed: int = 0) -> Ints:
+    """Their places in `runs`, in a random order. A run that was cut short might have resolved, so it counts.
+
+    Runs of unequal weight are first thinned, until each has had the same chance of being here.
+    """
+    heaviest = known.weight.max(initial=0)
+    eligible = [
+        index
+        for index in np.flatnonzero(known.resolved | known.unknown).tolist()
+        if draw(seed, "thin", runs[index].run_id) * heaviest < known.weight[index]
+    ]
+    eligible.sort(key=lambda index: draw(seed, "run", runs[index].run_id))
+    of_task = {runs[index].task_id: index for index in eligible}
+    return np.array([of_task[task] for task in sorted(of_task, key=lambda task: draw(seed, task))], dtype=int)
+
+
+def loss_bound(lost: int, tasks: int, confidence: float) -> float:
+    """Clopper and Pearson's one-sided bound."""
+    return 1.0 if lost >= tasks else float(betaincinv(lost + 1, tasks - lost, confidence))
+
+
+def allowed_losses(tasks: int, max_loss: float, confidence: float) -> int:
+    """The most witnesses that may be lost with the bound still within `max_loss`; -1 if none is too many."""
+    return (
+        bisect_left(range(tasks), True, key=lambda lost: loss_bound(lost, tasks, confidence) > max_loss) - 1
+    )
+
+
+def tasks_needed(lost: int, max_loss: float, confidence: float) -> int:
+    """The fewest witnesses among which this many may be lost."""
+    return bisect_left(range(2**48), True, key=lambda tasks: loss_bound(lost, tasks, confidence) <= max_loss)
