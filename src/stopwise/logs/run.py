@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from stopwise.core.decision import Decision
-from stopwise.core.events import Event
 from stopwise.core.signals import Signals, Spend
-from stopwise.wire.records import Ended, Started
+from stopwise.wire.prices import Prices
+from stopwise.wire.records import Record
 
 
 class LoggedRun(Struct, kw_only=True):
@@ -33,7 +32,7 @@ class LoggedRun(Struct, kw_only=True):
     """The log's own scores, by name."""
     cut_short: bool = False
     """A stopwise policy stopped it, or its process was killed, so what it would have come to is unknown."""
-    records: list[Started | Event | Decision | Ended] = []
+    records: list[Record] = []
     """For a stopwise recording, all its lines in order, the steps among them. Empty for imported logs."""
 
     def family(self) -> Iterator["LoggedRun"]:
@@ -60,3 +59,5 @@ class Logs(Struct, kw_only=True):
     unmatched_labels: list[str] = []
     duplicates: int = 0
     """Runs that were given more than once, and count once."""
+    prices: Prices = field(default_factory=Prices)
+    """Those that the steps were priced with."""

@@ -1,0 +1,100 @@
+"""The arguments of every command that reads logs."""
+
+import argparse
+import sys
+import time
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from stopwise.core.errors import InputError
+from stopwise.logs import Logs, read_logs
+from stopwise.logs.files import one_file
+from stopwise.logs.source import cause_of
+from stopwise.wire.prices import Price, Prices
+
+
+def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="PATH", help="a log file, folder, glob or URL, plain or compressed")
+    add("--json", action="store_true", help="print one JSON object")
+    add = parser.add_argument_group("reading the logs").add_argument
+    add("--labels", metavar="FILE", help="CSV or JSON with run_id, resolved and optionally task_id")
+    add("--score", metavar="NAME", help="a score in the logs that is 1 for a resolved run, or 'NAME>=0.8'")
+    add(
+        "--price",
+        action="append",
+        default=[],
+        metavar="MODEL=IN,OUT",
+        help="a model's dollars per million tokens; cache read and cache write may follow",
+    )
+    add("--prices", metavar="FILE", help="TOML or JSON with input and output prices by model")
+    add("--strict", action="store_true", help="fail on a damaged line or an unrelated file")
+
+
+def read_inputs(args: argparse.Namespace, **options: Any) -> Logs:
+    """The logs that the arguments name. `options` go to `read_logs`."""
+    with _progress_bar() as progress:
+        return read_logs(
+            args.paths,
+            labels=args.labels,
+            score=args.score,
+            prices=own_prices(args),
+            strict=args.strict,
+            progress=progress,
+            **options,
+        )
+
+
+def own_prices(args: argparse.Namespace) -> dict[str, Price]:
+    """The prices of `--prices` and `--price`."""
+    return (_prices_in(args.prices) if args.prices else {}) | dict(map(_price, args.price))
+
+
+def _prices_in(path: str) -> dict[str, Price]:
+    file = one_file(path)
+    try:
+        text = file.read().decode("utf-8-sig")
+        table = msgspec.json.decode(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+        return Prices(table.get("prices", table)).own
+    except (InputError, OSError) as error:
+        raise InputError(cause_of(error), path) from None
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise InputError(f"it is not a TOML or JSON table of prices: {error}", path) from None
+
+
+def _price(text: str) -> tuple[str, Price]:
+    model, _, rates = text.rpartition("=")
+    try:
+        numbers = [float(rate.strip(" $")) for rate in rates.split(",")]
+    except ValueError:
+        numbers = []
+    if not model.strip() or not 2 <= len(numbers) <= 4:
+        raise InputError(f"--price {text} must look like acme-1=2.50,10 in dollars per million tokens")
+    return model.strip(), Price(*numbers)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+    columns = "Reading", BarColumn(), DownloadColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        task = bar.add_task("", total=None)
+        shown = time.monotonic()
+
+        def show(done: int, size: int) -> None:
+            nonlocal shown
+            bar.update(task, completed=done, total=size)
+            if time.monotonic() - shown > 0.1:
+                bar.refresh()
+                shown = time.monotonic()
+
+        yield show

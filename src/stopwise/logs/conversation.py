@@ -1,0 +1,92 @@
+"""From a conversation, in order, to steps. A step is over when the model next speaks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import Any, TypeVar
+
+from msgspec import structs
+
+from stopwise.core.step import Step
+from stopwise.wire.messages import Message, Result, answered
+
+M = TypeVar("M", bound=Message)
+
+# What agents' own programs put into `user` messages.
+_INJECTED = (
+    "<system-reminder>",
+    "<environment_context>",
+    "<user_instructions>",
+    "<subagent_notification>",
+    "<task-notification>",
+    "<local-command-",
+    "<turn_aborted>",
+    "<tool_response>",
+    "<tool_result>",
+    "Observation:",
+)
+
+
+def from_a_person(text: str) -> bool:
+    """Whether the text of a `user` message is a person's, as far as it shows."""
+    return bool(text) and not text.lstrip().startswith(_INJECTED)
+
+
+class Conversation:
+    """Hands each step to `add`, with its results and with what came before it."""
+
+    def __init__(self, add: Callable[[Step, str | None], None]) -> None:
+        self.step: Step | None = None
+        """The latest step, which may still get results."""
+        self.call_id: str | None = None
+        self.results: list[Result] = []
+        self.compacted = False
+        """Set this when the history was shortened."""
+        self._add = add
+        self._prompts: list[str] = []
+        self._human = self._begun = False
+
+    def hear(self, text: str, *, human: bool = False) -> None:
+        """Text other than a tool's result enters the context."""
+        if text:
+            self._prompts.append(text)
+        self._human |= human and self._begun
+
+    def reply(self, step: Step, call_id: str | None = None) -> None:
+        self.close()
+        if self._prompts or self._human or self.compacted:
+            prompt = "\n".join(self._prompts)
+            step = structs.replace(
+                step, prompt=prompt, after_human=self._human, after_compaction=self.compacted and self._begun
+            )
+            self._prompts, self._human, self.compacted = [], False, False
+        self.step, self.call_id, self._begun = step, call_id, True
+
+    def amend(self, **fields: Any) -> None:
+        """Change the latest step."""
+        if self.step is not None:
+            self.step = structs.replace(self.step, **fields)
+
+    def receive(self, message: Message) -> None:
+        """Take a message that is not the model's."""
+        results, text = message.results(), message.text()
+        self.results += results
+        self.hear(text, human=message.role == "user" and not results and from_a_person(text))
+
+    def replies(self, history: Iterable[M]) -> Iterator[list[M]]:
+        """Receives a history's other messages, and yields the model's in between, a reply at a time."""
+        for from_model, stretch in groupby(history, key=lambda message: message.from_model):
+            said = list(stretch)
+            if not from_model:
+                for message in said:
+                    self.receive(message)
+            elif all(message.role for message in said):
+                yield from ([message] for message in said)
+            else:  # Responses items, which came together
+                yield said
+
+    def close(self) -> None:
+        if self.step is not None:
+            if self.results:
+                self.step = structs.replace(self.step, calls=answered(self.step.calls, self.results))
+            self._add(self.step, self.call_id)
+        self.step, self.results = None, []

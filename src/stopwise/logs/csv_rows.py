@@ -1,0 +1,59 @@
+"""A CSV file as people save it: any usual separator, a title above the header, empty rows, loose names."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator, Set
+from itertools import islice
+
+from stopwise.core.errors import InputError
+
+SEPARATORS = ",;\t|"
+# A title, a note and a few blank rows may come first.
+HEADER_WITHIN_ROWS = 20
+
+Row = dict[str, str]
+
+
+def column_name(text: str) -> str:
+    """`Run ID`, `run-id` and `runId` are all `run_id`."""
+    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text)).strip("_").lower()
+
+
+def csv_rows(data: bytes, is_header: Callable[[Set[str]], bool]) -> Iterator[tuple[int, Row]] | None:
+    """Each row below the header, with its line, or `None` if no row near the top has the right names.
+
+    Empty cells are left out of a row. Cells beyond the last column are kept under the name "".
+    """
+    text = data.decode("utf-8-sig", errors="replace")
+    for separator in SEPARATORS:
+        rows = _numbered(text, separator)
+        try:
+            for _, cells in islice(rows, HEADER_WITHIN_ROWS):
+                names = [column_name(cell) for cell in cells]
+                if is_header(set(names)):
+                    return _named(rows, names)
+        except InputError:
+            continue
+    return None
+
+
+def _numbered(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(f"it is not valid CSV: {error}", line=reader.line_num) from None
+
+
+def _named(rows: Iterable[tuple[int, list[str]]], names: list[str]) -> Iterator[tuple[int, Row]]:
+    for line, cells in rows:
+        row = {
+            name: value for name, cell in zip(names, cells, strict=False) if name and (value := cell.strip())
+        }
+        if beyond := "".join(cells[len(names) :]).strip():
+            row[""] = beyond
+        # Files that were joined end to end have their header again.
+        if row and any(column_name(value) != name for name, value in row.items()):
+            yield line, row

@@ -1,0 +1,165 @@
+"""Finding the files that paths name, and opening them, plain or compressed."""
+
+import glob
+import io
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import IO, Any
+
+from msgspec import Struct
+
+from stopwise.core.errors import InputError
+from stopwise.wire.files import StrPath
+
+# A record is held in memory whole. The largest real ones, whole evaluations, reach a few hundred megabytes.
+MOST_RECORD_BYTES = 512 * 2**20
+# Logs shrink 5 to 30 times, and those that repeat the history with every call up to a few hundred times.
+MOST_EXPANSION = 1000
+BUFFER_BYTES = 2**18
+
+_UNPACKERS = {
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
+    b"BZh": "bz2",
+    b"\xfd7zXZ\x00": "lzma",
+}
+_SUFFIXES = re.compile(r"(?:\.(?:traj|jsonl?|ndjson|log|txt|gz|zstd?|bz2|xz))+$", re.IGNORECASE)
+
+
+class LogFile(Struct, frozen=True):
+    name: str
+    """As the user gave it, for messages."""
+    address: str
+    """An absolute path or a URL, which also holds in another process."""
+    size: int
+    regular: bool = True
+
+    @property
+    def stem(self) -> str:
+        return _SUFFIXES.sub("", Path(self.name).name)
+
+    @contextmanager
+    def open(self) -> Iterator[io.BufferedReader]:
+        """The file's bytes, unpacked. Only a plain file can seek."""
+        if not self.regular:
+            raise InputError("it is a pipe or a device; save its content to a file first")
+        stream: Any
+        with ExitStack() as stack:
+            if "://" in self.address:
+                raw = stack.enter_context(import_module("fsspec").open(self.address, expand=False))
+                stream = io.BufferedReader(raw, BUFFER_BYTES)
+            else:
+                stream = stack.enter_context(Path(self.address).open("rb", BUFFER_BYTES))
+            head = stream.peek(8)[:8]
+            for magic, module in _UNPACKERS.items():
+                if head.startswith(magic):
+                    unpacked = stack.enter_context(import_module(module).open(stream))
+                    stream = io.BufferedReader(_Unpacking(unpacked, self.size), BUFFER_BYTES)
+            yield stream
+
+    def read(self) -> bytes:
+        with self.open() as stream:
+            return read_whole(stream)
+
+
+def read_whole(stream: IO[bytes]) -> bytes:
+    """All that is left in a stream, such as a member of an archive, if that is within the limit."""
+    whole = io.BytesIO()
+    while block := stream.read(BUFFER_BYTES):
+        if whole.write(block) and whole.tell() > MOST_RECORD_BYTES:
+            raise too_large()
+    return whole.getvalue()
+
+
+def too_large() -> InputError:
+    return InputError(f"a record is larger than the limit of {MOST_RECORD_BYTES // 2**20} MiB")
+
+
+class _Unpacking(io.RawIOBase):
+    def __init__(self, unpacked: io.BufferedIOBase, packed_size: int) -> None:
+        self._unpacked = unpacked
+        self._room = max(MOST_RECORD_BYTES, MOST_EXPANSION * packed_size)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            size = self._unpacked.readinto1(buffer)
+        except Exception as error:  # each library has errors of its own
+            raise InputError(f"the compressed data is damaged or cut short: {error}") from None
+        self._room -= size
+        if self._room < 0:
+            raise InputError(f"it unpacks to more than the limit of {MOST_EXPANSION:,} times its size")
+        return size
+
+
+def find_files(paths: Iterable[StrPath]) -> list[LogFile]:
+    """The files that the paths, folders, globs and URLs name, each once."""
+    found: dict[str, LogFile] = {}
+    for path in [os.fspath(path) for path in paths]:
+        files = _remote(path) if "://" in path else _local(path)
+        for file in sorted(files, key=_natural_order):
+            found.setdefault(file.address, file)
+    return list(found.values())
+
+
+def one_file(path: StrPath) -> LogFile:
+    files = find_files([path])
+    if len(files) != 1:
+        raise InputError(f"this names {len(files)} files, where one is needed", path)
+    return files[0]
+
+
+def _natural_order(file: LogFile) -> list[Any]:
+    """`part-2` comes before `part-10`."""
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"([0-9]+)", file.name))]
+
+
+def _local(path: str) -> Iterator[LogFile]:
+    path = os.path.expanduser(path)  # noqa: PTH111 - Path would turn "" into the current folder
+    matches = [path] if os.path.lexists(path) else glob.glob(path, recursive=True)  # noqa: PTH207
+    if not matches:
+        raise InputError("no such file or folder", path)
+    seen: set[str] = set()
+    for match in matches:
+        yield from _under(Path(match), seen)
+
+
+def _under(path: Path, seen: set[str]) -> Iterator[LogFile]:
+    real = os.path.realpath(path)
+    if real in seen:
+        return
+    seen.add(real)
+    try:
+        status = path.stat()
+        inside = sorted(path.iterdir()) if stat.S_ISDIR(status.st_mode) else None
+    except OSError:  # it is listed all the same, so that reading it reports the cause
+        yield LogFile(str(path), real, 0)
+        return
+    if inside is None:
+        yield LogFile(str(path), real, status.st_size, stat.S_ISREG(status.st_mode))
+    for entry in inside or ():
+        if not entry.name.startswith("."):
+            yield from _under(entry, seen)
+
+
+def _remote(url: str) -> list[LogFile]:
+    try:
+        system, path = import_module("fsspec").url_to_fs(url)
+        found: dict[str, Any] = {}
+        for match in [path] if system.exists(path) else system.glob(path):
+            found |= system.find(match, detail=True) if system.isdir(match) else {match: system.info(match)}
+    except Exception as error:  # each file system has errors of its own, and may need a package
+        raise InputError(f"cannot be listed: {error}", url) from None
+    if not found:
+        raise InputError("no such file or folder", url)
+    _, chained, outer = url.partition("::")
+    addresses = {system.unstrip_protocol(name) + chained + outer: info for name, info in found.items()}
+    return [LogFile(address, address, info.get("size") or 0) for address, info in addresses.items()]

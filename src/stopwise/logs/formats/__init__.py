@@ -1,0 +1,10 @@
+"""The formats that are read, in the order in which they are tried."""
+
+from stopwise.logs.formats import atif, messages, mini_swe_agent, recording
+
+FORMATS = (
+    recording.FORMAT,
+    atif.FORMAT,
+    mini_swe_agent.FORMAT,
+    messages.FORMAT,  # last, since other formats hold lists of messages too
+)

@@ -1,0 +1,181 @@
+"""ATIF, Harbor's Agent Trajectory Interchange Format."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import Any
+
+from msgspec import Struct, field
+
+from stopwise.core.content import as_bytes
+from stopwise.core.step import Step, ToolCall, Usage
+from stopwise.logs.conversation import Conversation, from_a_person
+from stopwise.logs.draft import Draft, unix_time
+from stopwise.logs.source import Format, Source
+from stopwise.wire.messages import Content, Result, parsed, result_of, text_in
+from stopwise.wire.usage import Count, Dollars, output_with_reasoning
+
+_CONTINUATION = re.compile(r"-cont-(\d{1,6})$")
+
+
+class _Extra(Struct):
+    cache_creation_input_tokens: Count = None
+    reasoning_tokens: Count = None
+    continuation_index: int | None = None
+    context_management: Any = None
+
+
+class _Metrics(Struct):
+    prompt_tokens: Count = None
+    completion_tokens: Count = None
+    cached_tokens: Count = None
+    cost_usd: Dollars = None
+    extra: _Extra | None = None
+
+    def usage(self) -> Usage | None:
+        extra = self.extra or _Extra()
+        output = output_with_reasoning(self.completion_tokens or 0, extra.reasoning_tokens)
+        if not self.prompt_tokens and not output:
+            return None
+        written = extra.cache_creation_input_tokens or 0
+        return Usage(self.prompt_tokens or 0, output, self.cached_tokens or 0, written)
+
+
+class _Call(Struct):
+    function_name: str = ""
+    arguments: Any = None
+    tool_call_id: str | None = None
+
+
+class _Reference(Struct):
+    session_id: str | None = None
+    trajectory_id: str | None = None
+
+
+class _Result(Struct):
+    source_call_id: str | None = None
+    content: Any = None
+    subagent_trajectory_ref: list[_Reference] | None = None
+
+
+class _Observation(Struct):
+    results: list[_Result] = []
+
+
+class _Step(Struct):
+    source: str
+    message: Content = None
+    timestamp: Any = None
+    model_name: str | None = None
+    tool_calls: list[_Call] | None = None
+    observation: _Observation | None = None
+    metrics: _Metrics | None = None
+    llm_call_count: int | None = None
+    is_copied_context: bool | None = None
+    extra: _Extra | None = None
+
+
+class _Agent(Struct):
+    name: str | None = None
+    model_name: str | None = None
+    extra: _Extra | None = None
+
+
+class _Trajectory(Struct):
+    steps: list[_Step]
+    session_id: str | None = None
+    trajectory_id: str | None = None
+    agent: _Agent = field(default_factory=_Agent)
+    continued_trajectory_ref: str | None = None
+    subagent_trajectories: list["_Trajectory"] | None = None
+
+    @property
+    def place(self) -> int:
+        """How many files of its run come before this one."""
+        if self.agent.extra and self.agent.extra.continuation_index:
+            return self.agent.extra.continuation_index
+        named = _CONTINUATION.search(self.session_id or "")
+        return int(named[1]) if named else int(any(step.is_copied_context for step in self.steps[:1]))
+
+
+def read(source: Source) -> Iterator[Draft]:
+    continued: defaultdict[str, list[tuple[Draft, _Trajectory]]] = defaultdict(list)
+    for trajectory in source.records(_Trajectory):
+        name = trajectory.session_id or trajectory.trajectory_id
+        if trajectory.continued_trajectory_ref or trajectory.place:
+            name = name and _CONTINUATION.sub("", name)
+            key = f"{PurePosixPath(source.file.address).parent} {name}"
+            if source.holds(key):
+                continued[key].append((source.run(name, key), trajectory))
+        elif not source.joining:
+            yield from _runs(source, source.run(name), [trajectory])
+    for parts in continued.values():
+        parts.sort(key=lambda part: (part[1].place, not part[1].continued_trajectory_ref))
+        trajectories = [trajectory for _, trajectory in parts]
+        distinct = [each for index, each in enumerate(trajectories) if each not in trajectories[:index]]
+        yield from _runs(source, parts[0][0], distinct)
+
+
+def _runs(source: Source, draft: Draft, trajectories: list[_Trajectory]) -> Iterator[Draft]:
+    steps: list[Step] = []
+    conversation = Conversation(lambda step, _: steps.append(step))
+    draft.run.workflow = trajectories[0].agent.name
+    for trajectory in trajectories:
+        conversation.compacted = True  # a run goes on in a new file when its history has been summarised
+        for logged in trajectory.steps:
+            if logged.is_copied_context:
+                conversation.hear(text_in(logged.message))
+                continue
+            draft.run.started_at = draft.run.started_at or unix_time(logged.timestamp)
+            _follow(conversation, logged, trajectory.agent)
+            for result in logged.observation.results if logged.observation else ():
+                names = (ref.trajectory_id or ref.session_id for ref in result.subagent_trajectory_ref or ())
+                draft.child_ids += filter(None, names)
+        for number, nested in enumerate(trajectory.subagent_trajectories or (), 1):
+            own = nested.trajectory_id or nested.session_id
+            parent = draft.run.run_id = draft.run.run_id or source.file.stem
+            child = source.run(own if own and own != parent else f"{parent}/{number}", draft.part.key)
+            child.parent_id = parent
+            yield from _runs(source, child, [nested])
+    conversation.close()
+    draft.extend(steps)
+    yield draft
+
+
+def _follow(conversation: Conversation, logged: _Step, agent: _Agent) -> None:
+    text = text_in(logged.message)
+    observed = logged.observation.results if logged.observation else []
+    results = [Result(each.source_call_id, result_of(each.content)) for each in observed]
+    if logged.source != "agent" or logged.llm_call_count == 0:
+        conversation.hear(text, human=logged.source == "user" and from_a_person(text))
+        for result in results:
+            conversation.hear(as_bytes(result.value).decode(errors="replace"))
+        conversation.compacted |= bool(logged.extra and logged.extra.context_management)
+        return
+    calls = [
+        ToolCall(call.function_name, parsed(call.arguments), id=call.tool_call_id)
+        for call in logged.tool_calls or ()
+    ]
+    if not calls:  # an agent that writes its commands in its text
+        calls = [ToolCall("action", text, id=each.call_id) for each in results if each.value is not None]
+    metrics = logged.metrics or _Metrics()
+    conversation.reply(
+        Step(
+            text=text,
+            calls=calls,
+            usage=metrics.usage(),
+            model=logged.model_name or agent.model_name,
+            cost_usd=metrics.cost_usd or None,  # 0 is what gets written for a model with no known price
+            claim=not calls,
+            ended_at=unix_time(logged.timestamp),
+        )
+    )
+    conversation.results += sorted(results, key=lambda result: result.call_id is None)
+
+
+FORMAT = Format(
+    name="ATIF",
+    recognises=lambda record: str(record.get("schema_version")).startswith("ATIF") and "steps" in record,
+    read=read,
+)

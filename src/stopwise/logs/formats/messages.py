@@ -1,0 +1,87 @@
+"""Conversations as OpenAI chat messages, OpenAI Responses items or Anthropic messages."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import convert
+
+from stopwise.core.step import Step
+from stopwise.logs.conversation import Conversation
+from stopwise.logs.draft import Draft, unix_time
+from stopwise.logs.source import Format, Source
+from stopwise.wire.messages import Content, Message, text_in
+from stopwise.wire.responses import Response
+from stopwise.wire.usage import AnyUsage
+
+_LISTS = ("messages", "traj", "trajectory", "conversation", "history", "input")
+_IDS = ("run_id", "id", "session_id", "conversation_id", "instance_id")
+
+
+class _Logged(Message):
+    """Some programs keep a response's model and usage on its message."""
+
+    model: str | None = None
+    usage: AnyUsage | None = None
+    stop_reason: str | None = None
+    timestamp: Any = None
+
+
+def _is_message(item: Any) -> bool:
+    return isinstance(item, dict) and "role" in item and not item.keys().isdisjoint(("content", "tool_calls"))
+
+
+def _messages_in(record: dict[str, Any]) -> list[Any] | None:
+    lists = (value for name in _LISTS if isinstance(value := record.get(name), list))
+    return next((value for value in lists if any(map(_is_message, value))), None)
+
+
+def read(source: Source) -> Iterator[Draft]:
+    bare: list[_Logged] = []
+    """Messages with nothing around them: an array of them is a run, and so is a file of one a line."""
+    for record in source.records(dict[str, Any]):
+        with source.skipping():
+            if (messages := _messages_in(record)) is not None:
+                yield _run(source, record, convert(messages, list[_Logged], strict=False))
+            elif "role" in record or "type" in record:
+                if bare and source.index == 0:
+                    yield _run(source, {}, bare)
+                    bare = []
+                bare.append(convert(record, _Logged, strict=False))
+            else:
+                source.skip(f"the record has no list of messages under any of: {', '.join(_LISTS)}")
+    if bare:
+        yield _run(source, {}, bare)
+
+
+def _run(source: Source, record: dict[str, Any], messages: list[_Logged]) -> Draft:
+    named = {key: str(value) for key, value in record.items() if isinstance(value, str | int)}
+    task = named.get("task_id")
+    attempt = f"{task}-{named['trial']}" if task and "trial" in named else task
+    draft = source.run(next((named[key] for key in _IDS if key in named), attempt))
+    draft.run.task_id = task or ""
+    draft.run.workflow = named.get("workflow")
+    draft.run.started_at = unix_time(messages[0].timestamp)
+    scores = record | record["scores"] if isinstance(record.get("scores"), dict) else record
+    draft.run.scores = {
+        name: float(value) for name, value in scores.items() if isinstance(value, int | float)
+    }
+
+    steps: list[Step] = []
+    conversation = Conversation(lambda step, _: steps.append(step))
+    system: Content = convert(record.get("system") or record.get("instructions"), Content)
+    conversation.hear(text_in(system))
+    for said in conversation.replies(messages):
+        last = said[-1]
+        model = last.model or named.get("model")
+        conversation.reply(Response(model=model, usage=last.usage, stop_reason=last.stop_reason).step(said))
+        conversation.amend(ended_at=unix_time(last.timestamp))
+    conversation.close()
+    draft.extend(steps)
+    return draft
+
+
+FORMAT = Format(
+    name="OpenAI or Anthropic messages",
+    recognises=lambda record: _is_message(record) or _messages_in(record) is not None,
+    read=read,
+)

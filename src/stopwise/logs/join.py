@@ -1,0 +1,110 @@
+"""From what each file gave to one list of runs: each counted once, with its sub-agents under it."""
+
+from collections import Counter, defaultdict
+from math import inf
+from pathlib import PurePath
+
+from stopwise.logs.draft import Part
+from stopwise.logs.run import LoggedRun
+from stopwise.logs.totals import keep_only, recount
+
+# Agents allow their sub-agents to nest a few levels deep. Past this, a run stands alone.
+MOST_GENERATIONS = 100
+
+
+def join(parts: list[Part]) -> tuple[list[LoggedRun], int]:
+    """The runs, and the number of those that were given more than once."""
+    distinct = _without_replayed_calls(_without_copies(parts))
+    children = _adopt(distinct)
+    runs = [part.run for part in distinct if id(part.run) not in children]
+    taken: Counter[str] = Counter()
+    for run in runs:
+        for member in reversed(list(run.family())):
+            member.task_id = member.task_id or run.task_id or run.run_id
+            # A recording's totals hold its sub-agents already, unless it was killed or priced afterwards.
+            if member.children and (not member.records or _lacks_children(member)):
+                recount(member, member.steps)
+        taken[run.run_id] += 1
+        if taken[run.run_id] > 1:
+            run.run_id += f"#{taken[run.run_id]}"
+    return runs, len(parts) - len(distinct)
+
+
+def _lacks_children(run: LoggedRun) -> bool:
+    steps = [step for member in run.family() for step in member.steps]
+    priced = all(step.step_cost_usd is not None for step in steps)
+    return run.spent.tokens < sum(step.usage.tokens for step in steps) or (
+        priced and run.spent.cost_usd is None
+    )
+
+
+def _without_copies(parts: list[Part]) -> list[Part]:
+    """Of two runs with one id, one is a copy if it has the other's steps, or the first of them."""
+    kept: defaultdict[object, list[Part]] = defaultdict(list)
+    for part in sorted(parts, key=lambda part: (-len(part.run.steps), -len(part.run.records))):
+        run = part.run
+        alike = kept[run.format, part.identity, run.started_at, tuple(step.usage for step in run.steps[:1])]
+        if not any(other.run.steps[: len(run.steps)] == run.steps for other in alike):
+            alike.append(part)
+    originals = {id(part) for alike in kept.values() for part in alike}
+    return [part for part in parts if id(part) in originals]
+
+
+def _without_replayed_calls(parts: list[Part]) -> list[Part]:
+    """A forked or resumed session repeats its parent's calls. They stay with the run that made them."""
+
+    def age(part: Part) -> tuple[bool, float, float]:
+        return part.parent_id is not None, part.run.started_at or inf, part.run.spent.seconds or 0
+
+    counted: set[int] = set()
+    emptied = set()
+    for part in sorted(parts, key=age):
+        if not counted.isdisjoint(part.call_keys):
+            own = [
+                step for step, key in zip(part.run.steps, part.call_keys, strict=True) if key not in counted
+            ]
+            if own:
+                keep_only(part.run, own)
+            else:
+                emptied.add(id(part))
+        counted.update(part.call_keys)
+        counted.discard(0)
+    return [part for part in parts if id(part) not in emptied]
+
+
+def _adopt(parts: list[Part]) -> set[int]:
+    """Put each sub-agent under its parent, and say which runs those are."""
+    by_id: defaultdict[str, list[LoggedRun]] = defaultdict(list)
+    by_child_id: defaultdict[str, list[LoggedRun]] = defaultdict(list)
+    for part in parts:
+        by_id[part.run.run_id].append(part.run)
+        for child_id in part.child_ids:
+            by_child_id[child_id].append(part.run)
+
+    parents: dict[int, LoggedRun] = {}
+    for part in parts:
+        run = part.run
+        named = by_child_id[run.run_id] if part.parent_id is None else by_id[part.parent_id]
+        if candidates := [other for other in named if other is not run]:
+            parents[id(run)] = max(candidates, key=lambda other: _nearness(other, run))
+
+    def generation(run: LoggedRun) -> int:
+        depth = 0
+        while id(run) in parents and depth <= MOST_GENERATIONS:
+            run, depth = parents[id(run)], depth + 1
+        return depth
+
+    children = [part.run for part in parts if 0 < generation(part.run) <= MOST_GENERATIONS]
+    for child in children:
+        parents[id(child)].children.append(child)
+    return set(map(id, children))
+
+
+def _nearness(parent: LoggedRun, child: LoggedRun) -> tuple[bool, bool, float]:
+    """Among parents with one id: the one in the same file or folder, and the last to start before it."""
+    started = parent.started_at or 0
+    return (
+        parent.source == child.source,
+        PurePath(child.source).is_relative_to(PurePath(parent.source).parent),
+        started if started <= (child.started_at or inf) else -started,
+    )

@@ -1,0 +1,76 @@
+"""The work on one file, or one piece of a large file. It is the same in every process."""
+
+from collections.abc import Sequence, Set
+from itertools import islice
+from typing import Any
+
+from msgspec import Struct
+
+from stopwise.core.errors import InputError
+from stopwise.logs.draft import Part
+from stopwise.logs.files import LogFile
+from stopwise.logs.formats import FORMATS
+from stopwise.logs.json_records import Records
+from stopwise.logs.run import Skipped
+from stopwise.logs.source import Format, Options, Piece, Source, cause_of
+
+# Summaries and other notes can come before the first record that shows a file's format.
+RECORDS_TRIED = 1000
+
+
+class Found(Struct, kw_only=True):
+    format: str = ""
+    parts: list[Part] = []
+    skipped: list[Skipped] = []
+    keys: set[str] = set()
+    lines: int = 0
+
+
+def recognise(file: LogFile) -> Format:
+    damage: list[InputError] = []
+    with file.open() as stream:
+        head = stream.peek(1)
+        if not head.strip():
+            raise InputError("it is empty")
+        is_json = head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
+        for known in () if is_json else FORMATS:
+            if known.opens and known.opens(head):
+                return known
+        if not is_json and b"\n{" not in head and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise InputError("it is not a log in any known format")
+        records = Records(dict[str, Any], lambda cause, line: damage.append(InputError(cause, line=line)))
+        some = False
+        for record in islice(records.of(stream), RECORDS_TRIED):
+            some = True
+            for known in FORMATS:
+                if known.recognises and known.recognises(record):
+                    return known
+    raise damage[0] if is_json and damage and not some else InputError("it is not a log in any known format")
+
+
+def read_pieces(pieces: Sequence[Piece], options: Options, only: Set[str] | None = None) -> Found:
+    """The runs in pieces of one format or, with `only`, those made of these keys."""
+    file = pieces[0].file
+    try:
+        known = recognise(file)
+    except (InputError, OSError) as error:
+        return Found(skipped=[Skipped(file.name, getattr(error, "line", None), cause_of(error))])
+    source = Source(pieces, known.name, options, only)
+    parts: list[Part] = []
+    with source.skipping():
+        parts.extend(draft.finish() for draft in known.read(source))
+    _name(parts, {piece.file.name: piece.file.stem for piece in pieces})
+    if not (parts or source.skipped or source.keys or pieces[0].end):
+        source.skipped.append(Skipped(file.name, None, f"it is in the format {known.name} but holds no run"))
+    return Found(
+        format=known.name, parts=parts, skipped=source.skipped, keys=source.keys, lines=source.line or 0
+    )
+
+
+def _name(parts: list[Part], stems: dict[str, str]) -> None:
+    """Runs without an id are named after their file, and numbered if it has several."""
+    for file, stem in stems.items():
+        nameless = [part for part in parts if not part.run.run_id and part.run.source == file]
+        for number, part in enumerate(nameless, 1):
+            part.run.run_id = f"{stem}:{number}" if len(nameless) > 1 else stem
+            part.identity += f":{number}"

@@ -1,0 +1,144 @@
+"""What a reader is given, and how a format is described."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
+from itertools import chain
+from typing import IO, Any, TypeVar
+
+from msgspec import Struct
+
+from stopwise.core.errors import InputError
+from stopwise.core.signals import Spend
+from stopwise.logs.draft import Draft, Part
+from stopwise.logs.files import LogFile
+from stopwise.logs.json_records import TOO_DEEP, Records
+from stopwise.logs.run import LoggedRun, Skipped
+from stopwise.wire.prices import Prices
+
+T = TypeVar("T")
+
+
+class Format(Struct, frozen=True, kw_only=True):
+    name: str
+    read: Callable[["Source"], Iterable[Draft]]
+    """Yields each run as soon as it is complete."""
+    recognises: Callable[[dict[str, Any]], bool] | None = None
+    """For JSON: whether a record, one of a file's first, is of this format."""
+    opens: Callable[[bytes], bool] | None = None
+    """For anything else: whether a file that begins with these bytes is of this format."""
+    run_on_line: Callable[[bytes], str | None] | None = None
+    """The run that a line of JSONL belongs to, if it says. With this, many cores share one large file."""
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    prices: Prices
+    keep_text: bool = False
+    costs_only: bool = False
+
+
+class Piece(Struct, frozen=True):
+    """A file or, of a large one, the lines between two offsets."""
+
+    file: LogFile
+    start: int = 0
+    end: int | None = None
+    lines_before: int = 0
+
+
+class Source:
+    """One file's content. Files that hold parts of one run are read a second time, as one source."""
+
+    def __init__(
+        self, pieces: Sequence[Piece], format_name: str, options: Options, only: Set[str] | None = None
+    ) -> None:
+        self.file = pieces[0].file
+        """The file that the latest record came from."""
+        self.costs_only = options.costs_only
+        """A reader may then leave out the text and tool calls of steps that have usage."""
+        self.joining = only is not None
+        self.prices = options.prices
+        self.skipped: list[Skipped] = []
+        self.keys: set[str] = set()
+        self._pieces, self._format_name, self._options, self._only = pieces, format_name, options, only
+        self._records: Records[Any] | None = None
+
+    @property
+    def line(self) -> int | None:
+        """The line on which the latest record, or the array that holds it, begins."""
+        return (self._records and self._records.line) or None
+
+    @property
+    def index(self) -> int | None:
+        """The latest record's place in its array, if it is in one."""
+        return self._records.index if self._records else None
+
+    def records(self, shape: type[T]) -> Iterator[T]:
+        """Each JSON object, streamed, with arrays opened. What does not fit `shape` is reported."""
+        return chain.from_iterable(self._records_of(piece, shape) for piece in self._pieces)
+
+    def _records_of(self, piece: Piece, shape: type[T]) -> Iterator[T]:
+        self.file = piece.file
+        records = self._records = Records(shape, self.skip, piece.lines_before)
+        try:
+            with piece.file.open() as stream:
+                whole = piece.end is None
+                yield from records.of(stream) if whole else records.of_lines(_lines_of(piece, stream))
+        except (InputError, OSError) as error:  # the records up to here still count
+            self.skip(cause_of(error))
+
+    def contents(self) -> Iterator[bytes]:
+        """Each file whole and unpacked, for formats other than JSON."""
+        for piece in self._pieces:
+            self.file = piece.file
+            yield piece.file.read()
+
+    def holds(self, key: str) -> bool:
+        """Notes that a record belongs to `key`, such as a trace id, which may go on in other files.
+
+        Pass the record over if this is false, and give the same key to `run`.
+        """
+        self.keys.add(key)
+        return self._only is None or key in self._only
+
+    def run(self, run_id: str | None, key: str | None = None) -> Draft:
+        """Begin a run. One without an id is named after its file."""
+        run = LoggedRun(
+            run_id=run_id or "",
+            task_id="",
+            source=self.file.name,
+            format=self._format_name,
+            steps=[],
+            spent=Spend(),
+        )
+        part = Part(run=run, identity=run_id or "", key=key)
+        return Draft(part, self.prices.cost, keep_text=self._options.keep_text, costs_only=self.costs_only)
+
+    def skip(self, cause: str, line: int | None = None) -> None:
+        """Report something that was not used, by default at the latest record."""
+        self.skipped.append(Skipped(self.file.name, line or self.line, cause))
+
+    @contextmanager
+    def skipping(self) -> Iterator[None]:
+        """An error in the block, from data of an unforeseen shape, is reported, and reading goes on."""
+        try:
+            yield
+        except (OSError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            self.skip(cause_of(error), error.line if isinstance(error, InputError) else None)
+        except RecursionError:
+            self.skip(TOO_DEEP)
+
+
+def cause_of(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return error.cause
+    if isinstance(error, OSError):
+        return f"it cannot be read: {error.strerror or error}"
+    return f"the record does not fit its format: {type(error).__name__}: {error}"
+
+
+def _lines_of(piece: Piece, stream: IO[bytes]) -> Iterator[bytes]:
+    stream.seek(piece.start)
+    left = (piece.end or 0) - piece.start
+    while left > 0 and (line := stream.readline(left)):
+        left -= len(line)
+        yield line

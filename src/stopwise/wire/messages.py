@@ -1,0 +1,175 @@
+"""Messages of OpenAI chat, OpenAI Responses and Anthropic. Logs seldom say which, so one shape holds all."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from stopwise.core.content import as_bytes, plain
+from stopwise.core.step import ToolCall
+
+_TOOL_ROLES = ("tool", "function")
+_MEDIA = frozenset({"image", "image_url", "input_image", "computer_screenshot", "document", "input_file"})
+
+
+class Result(NamedTuple):
+    """What a tool gave back, and the id of the call that it answers."""
+
+    call_id: str | None
+    value: Any
+    error: bool | None = None
+
+
+class Block(Struct, gc=False):
+    """One part of a message's content."""
+
+    type: str = ""
+    text: str | None = None
+    refusal: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
+    tool_use_id: str | None = None
+    content: Any = None
+    is_error: bool | None = None
+
+
+Content = str | list[Block | str] | None
+
+
+def text_in(content: Content) -> str:
+    if content is None or isinstance(content, str):
+        return content or ""
+    texts = [block if isinstance(block, str) else block.text or block.refusal for block in content]
+    return "\n".join(filter(None, texts))
+
+
+def calls_in(content: Content) -> list[ToolCall]:
+    """Anthropic's calls. Those of tools that its server runs are left out: the caller has no say in them."""
+    return [
+        ToolCall(block.name or "", block.input, id=block.id)
+        for block in (content if isinstance(content, list) else ())
+        if isinstance(block, Block) and block.type == "tool_use"
+    ]
+
+
+def results_in(content: Content) -> list[Result]:
+    return [
+        Result(block.tool_use_id, result_of(block.content), block.is_error)
+        for block in (content if isinstance(content, list) else ())
+        if isinstance(block, Block) and block.type == "tool_result"
+    ]
+
+
+def result_of(content: Any) -> Any:
+    """A tool's result without its wrapping of blocks: text where it has any, and bytes for an image."""
+    if not isinstance(content, list | dict):
+        return content
+    texts, media = [], []
+    for item in content if isinstance(content, list) else [content]:
+        block = plain(item) if hasattr(item, "model_dump") else item
+        if not isinstance(block, dict) or not isinstance(kind := block.get("type"), str):
+            return content
+        if kind in _MEDIA:
+            media.append(as_bytes(block))
+        elif kind.endswith("text") and isinstance(text := block.get("text"), str):
+            texts.append(text)
+        else:
+            return content
+    if media and not texts:
+        return b"".join(media)
+    # In decimal, since a run of hex digits would pass for a random id, and all images would look the same.
+    return "\n".join([*texts, *(f"image_{xxh3_64_intdigest(data)}" for data in media)])
+
+
+def parsed(arguments: Any) -> Any:
+    """Arguments that came as JSON text, as data, so that spacing and the order of keys do not count."""
+    if isinstance(arguments, str) and arguments.lstrip().startswith(("{", "[")):
+        try:
+            return msgspec.json.decode(arguments)
+        except (ValueError, RecursionError):
+            return arguments
+    return arguments
+
+
+class _Function(Struct):
+    name: str | None = None
+    arguments: Any = None
+    input: Any = None
+
+
+class _ChatCall(Struct):
+    id: str | None = None
+    function: _Function | None = None
+    custom: _Function | None = None
+    name: str | None = None
+    arguments: Any = None
+
+    def call(self) -> ToolCall:
+        asked = self.function or self.custom or _Function(self.name, self.arguments)
+        arguments = asked.input if asked.arguments is None else parsed(asked.arguments)
+        return ToolCall(asked.name or "", arguments, id=self.id)
+
+
+class Message(Struct):
+    """A chat message, an Anthropic message or a Responses item."""
+
+    role: str | None = None
+    type: str | None = None
+    content: Any = None
+    """Blocks or, from a tool, any data."""
+    refusal: str | None = None
+    tool_calls: list[_ChatCall] | None = None
+    function_call: _Function | None = None
+    tool_call_id: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: Any = None
+    input: Any = None
+    action: Any = None
+    operation: Any = None
+    output: Any = None
+
+    def __post_init__(self) -> None:
+        if self.role not in _TOOL_ROLES and not isinstance(self.content, str | None):
+            blocks = [self.content] if isinstance(self.content, dict) else self.content
+            self.content = msgspec.convert(blocks, list[Block | str], from_attributes=True)
+
+    @property
+    def from_model(self) -> bool:
+        kind = self.type or ""
+        return self.role == "assistant" or kind == "reasoning" or kind.endswith("_call")
+
+    def text(self) -> str:
+        if self.role is None or self.role in _TOOL_ROLES:
+            return ""
+        return text_in(self.content) or self.refusal or ""
+
+    def calls(self) -> list[ToolCall]:
+        if self.call_id is not None and self.type and self.type.endswith("_call"):
+            arguments = parsed(self.arguments) or self.input or self.action or self.operation or {}
+            return [ToolCall(self.name or self.type.removesuffix("_call"), arguments, id=self.call_id)]
+        asked = self.tool_calls or ([_ChatCall(function=self.function_call)] if self.function_call else [])
+        return [call.call() for call in asked] or calls_in(self.content)
+
+    def results(self) -> list[Result]:
+        if self.role in _TOOL_ROLES:
+            return [Result(self.tool_call_id, result_of(self.content))]
+        if self.type and self.type.endswith("_call_output"):
+            return [Result(self.call_id, result_of(self.output))]
+        return results_in(self.content)
+
+
+def answered(calls: Sequence[ToolCall], results: Iterable[Result]) -> list[ToolCall]:
+    """The calls with their results. Where there are no ids, they are matched in order."""
+    waiting = list(enumerate(calls))
+    done = list(calls)
+    for call_id, value, error in results:
+        for place, (index, call) in enumerate(waiting):
+            if call.id == call_id or call_id is None or call.id is None:
+                done[index] = ToolCall(call.name, call.arguments, value, error, id=call.id)
+                del waiting[place]
+                break
+    return done

@@ -1,0 +1,90 @@
+"""Token counts as providers report them."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from stopwise.core.step import Usage
+
+# The upper bound is far above any call, and keeps sums within 64 bits.
+Count = Annotated[int, Meta(ge=0, le=10**12)] | None
+Dollars = Annotated[float, Meta(ge=0, le=1e9)] | None
+
+
+def output_with_reasoning(output: int, reasoning: int | None, beyond_input: int = 0) -> int:
+    """Most providers count reasoning within the output, and some beside it.
+
+    `beyond_input`, the stated total less the input, settles which. Without it, what cannot fit is beside.
+    """
+    if beyond_input > 0:
+        return max(output, beyond_input)
+    return output + reasoning if reasoning and reasoning > output else output
+
+
+class _Details(Struct, gc=False):
+    cached_tokens: Count = None
+    cache_write_tokens: Count = None
+    reasoning_tokens: Count = None
+
+
+class _CacheCreation(Struct, gc=False):
+    ephemeral_1h_input_tokens: Count = None
+
+
+_NO_DETAILS = _Details()
+
+
+class AnthropicUsage(Struct, gc=False):
+    """Its input count leaves out what was read from the cache or written to it."""
+
+    input_tokens: Count = None
+    cache_creation_input_tokens: Count = None
+    cache_read_input_tokens: Count = None
+    cache_creation: _CacheCreation | None = None
+    output_tokens: Count = None
+
+    def usage(self) -> Usage | None:
+        """`None` for counts that are absent or all zero, as some proxies send them."""
+        read, written = self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0
+        sent = (self.input_tokens or 0) + read + written
+        for_an_hour = self.cache_creation.ephemeral_1h_input_tokens or 0 if self.cache_creation else 0
+        if not sent and not self.output_tokens:
+            return None
+        return Usage(sent, self.output_tokens or 0, read, written, min(for_an_hour, written))
+
+
+class AnyUsage(AnthropicUsage, gc=False):
+    """The `usage` of any of the three APIs. Gateways mix their fields, so one shape holds them all."""
+
+    prompt_tokens: Count = None
+    completion_tokens: Count = None
+    total_tokens: Count = None
+    reasoning_tokens: Count = None
+    prompt_cache_hit_tokens: Count = None
+    prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+    input_tokens_details: _Details | None = None
+    output_tokens_details: _Details | None = None
+    cost: Dollars | dict[str, object] = None
+
+    @property
+    def cost_usd(self) -> float | None:
+        """What a gateway says that it charged. It says 0 where the user's own key paid."""
+        return None if isinstance(self.cost, dict) else self.cost or None
+
+    def usage(self) -> Usage | None:
+        cached_apart = self.cache_read_input_tokens or self.cache_creation_input_tokens
+        if cached_apart and self.prompt_tokens is None and self.input_tokens_details is None:
+            return super().usage()
+        sent = self.prompt_tokens or self.input_tokens or 0
+        cache = self.prompt_tokens_details or self.input_tokens_details or _NO_DETAILS
+        thought = self.completion_tokens_details or self.output_tokens_details or _NO_DETAILS
+        output = output_with_reasoning(
+            self.completion_tokens or self.output_tokens or 0,
+            thought.reasoning_tokens or self.reasoning_tokens,
+            (self.total_tokens or 0) - sent if sent and not cached_apart else 0,
+        )
+        read = cache.cached_tokens or self.cache_read_input_tokens or self.prompt_cache_hit_tokens or 0
+        written = cache.cache_write_tokens or self.cache_creation_input_tokens or 0
+        for_an_hour = self.cache_creation.ephemeral_1h_input_tokens or 0 if self.cache_creation else 0
+        return Usage(sent, output, read, written, min(for_an_hour, written)) if sent or output else None
