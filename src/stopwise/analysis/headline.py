@@ -1,13 +1,17 @@
 """Cost per resolved task, the resolution rate and P99 cost. The first alone would reward failing."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from enum import IntEnum
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from stopwise.core.signals import Spend
 from stopwise.logs.run import LoggedRun
 
 Column = NDArray[Any]
@@ -64,8 +68,8 @@ class Runs(Struct, kw_only=True):
         results, spends = [Result.of(run) for run in runs], [run.spent for run in runs]
         for index, step in enumerate(() if stopped_after is None else stopped_after):
             run = runs[index]
-            if step and run.steps and step < run.steps[-1].steps:
-                spends[index] = next(signals for signals in run.steps if signals.steps >= step)
+            if step is not None and step >= 0:
+                spends[index] = spent_by(run, step)
                 if run.resolved and step < needed_steps(run):
                     results[index] = Result.UNRESOLVED
         numbers: dict[str, int] = {}
@@ -111,8 +115,14 @@ def needed_steps(run: LoggedRun) -> int:
     return run.needed_steps or (run.steps[-1].steps if run.steps else 0)
 
 
+def spent_by(run: LoggedRun, step: int) -> Spend:
+    """What a run had spent after a step, or all of its spend if it had ended by then."""
+    taken = bisect_right(run.steps, step, key=attrgetter("steps"))
+    return run.spent if taken == len(run.steps) else run.steps[taken - 1] if taken else Spend()
+
+
 def known(value: float) -> float | None:
-    return None if np.isnan(value) else float(value)
+    return None if math.isnan(value) else float(value)
 
 
 def ratio(part: float, whole: float) -> float | None:

@@ -4,12 +4,19 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from stopwise.analysis.breakdown import Split, Tried
 from stopwise.analysis.headline import Headline
 from stopwise.logs.run import Logs
 from stopwise.report import figures
 
 MOST_NAMED = 10
-HEADLINE_COLUMNS = ("Resolved", "Cost per resolved task", "P99 cost")
+HEADLINE_COLUMNS = ("Resolution rate", "Cost per resolved task", "P99 cost")
+RESULTS = {
+    "resolved": "resolved",
+    "unresolved": "unresolved",
+    "cut_short": "cut short",
+    "unlabelled": "no label",
+}
 
 
 class Table(Struct, frozen=True):
@@ -66,3 +73,47 @@ def input_notes(logs: Logs) -> list[str]:
 
 def some_of(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def headline_sentence(headline: Headline) -> str:
+    rate, per_resolved, p99 = headline_cells(headline)
+    if headline.resolution_rate is None:
+        return f"The resolution rate and cost per resolved task are unknown. The P99 cost is {p99}."
+    tasks = figures.counted(
+        headline.tasks - headline.unlabelled_tasks, "labelled task" if headline.unlabelled_tasks else "task"
+    )
+    if not headline.resolved_tasks:
+        return f"Of {tasks}, {rate} were resolved. The P99 cost of a task is {p99}."
+    return f"Of {tasks}, {rate} were resolved, at {per_resolved} per resolved task and a P99 cost of {p99}."
+
+
+def split_sentence(split: Split, estimated: bool = False) -> str:
+    shares = {
+        "resolved runs" if split.overrun is None else "needed steps": split.needed,
+        "steps after the work was done": split.overrun,
+        "runs that never resolved": split.unresolved,
+        "runs that were cut short": split.cut_short,
+        "runs with no label": split.unlabelled,
+    }
+    parts = [f"{figures.share(share, estimated)} on {what}" for what, share in shares.items() if share]
+    unknown = (
+        " The logs have no verdicts, so overrun is unknown." if split.overrun is None and split.needed else ""
+    )
+    return f"The spend went {listed(parts)}.{unknown}"
+
+
+def policy_table(title: str, policies: Sequence[Tried], note: str = "") -> Table:
+    rows = [
+        [
+            each.name,
+            figures.share(each.saved_share, each.estimated),
+            figures.share(each.lost_share),
+            *headline_cells(each),
+        ]
+        for each in policies
+    ]
+    return Table(title, ["Policy", "Saved", "Lost", *HEADLINE_COLUMNS], rows, note=note)
+
+
+def listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

@@ -63,11 +63,14 @@ class Terminal:
         if table.note:
             self.paragraph(table.note, "dim")
 
-    def notes(self, notes: Iterable[str]) -> None:
-        for index, note in enumerate(notes):
+    def bullets(self, title: str, sentences: Iterable[str]) -> None:
+        for index, sentence in enumerate(sentences):
             if not index:
-                self.heading("Notes")
-            self.paragraph(note, bullet="- ")
+                self.heading(title)
+            self.paragraph(sentence, bullet="- ")
+
+    def notes(self, notes: Iterable[str]) -> None:
+        self.bullets("Notes", notes)
 
     def _text(self, text: str, style: str = "") -> Text:
         encoding = self.console.encoding
@@ -78,7 +81,7 @@ def print_json(result: object) -> None:
     """One JSON object from dicts, lists, structs and numpy values. NaN becomes null."""
     plain = msgspec.to_builtins(result, enc_hook=lambda value: value.tolist(), str_keys=True)
     # The standard library escapes all that is not ASCII, so the output is safe on any terminal.
-    sys.stdout.write(json.dumps(_finite(plain), indent=2) + "\n")
+    sys.stdout.write(msgspec.json.format(json.dumps(_finite(plain))) + "\n")
 
 
 def _finite(value: object) -> object:

@@ -1,0 +1,71 @@
+"""The few changes that would save most. Their savings overlap, so they do not add up."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from stopwise.analysis.auditing.caching import Caching
+from stopwise.analysis.auditing.policies import DEFAULT, Trials
+from stopwise.analysis.auditing.tools import ToolCost
+from stopwise.analysis.breakdown import Split, Tried
+
+MOST_CHANGES = 4
+LEAST_SAVED = 0.005
+# The loss at which published results on early stopping are compared.
+MOST_LOST = 0.05
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    kind: str
+    """`policy`, `caching`, `overrun` or `tool`."""
+    subject: str
+    """The policy's name, the cause of the cache misses, or the tool."""
+    saved_share: float
+    lost_share: float | None
+    """`None` where the logs cannot show it."""
+    policy: Tried | None = None
+
+
+def changes(
+    spend: float, split: Split, trials: Trials, caching: Caching | None, tools: Sequence[ToolCost]
+) -> list[Change]:
+    found = [
+        Change(
+            kind="policy",
+            subject=policy.name,
+            saved_share=policy.saved_share or 0,
+            lost_share=policy.lost_share,
+            policy=policy,
+        )
+        for policy in _worthwhile(trials)
+    ]
+    found.append(Change(kind="overrun", subject="", saved_share=split.overrun or 0, lost_share=0))
+    if spend and caching and caching.misses:
+        miss = max(caching.misses, key=lambda miss: miss.cost_usd or 0)
+        saved = (miss.cost_usd or 0) / spend
+        # Staying on one model changes the answers. The other remedies change only the bill.
+        lost = None if miss.cause == "model_changed" else 0
+        found.append(Change(kind="caching", subject=miss.cause, saved_share=saved, lost_share=lost))
+    if spend and tools:
+        tool = max(tools, key=lambda tool: tool.seen_spend)
+        found.append(
+            Change(kind="tool", subject=tool.tool, saved_share=tool.seen_spend / spend, lost_share=None)
+        )
+    found.sort(key=lambda change: -change.saved_share)
+    return [change for change in found if change.saved_share >= LEAST_SAVED][:MOST_CHANGES]
+
+
+def _worthwhile(trials: Trials) -> Iterator[Tried]:
+    """The default policy and the best cap, unless they lose a greater share than they save."""
+    if trials.tail.lost_share is None:
+        # With no loss to weigh it against, the cap that saves most would always be the lowest.
+        yield from (policy for policy in trials.policies if policy.name == DEFAULT or policy is trials.tail)
+        return
+    gains = [
+        ((policy.saved_share or 0) - policy.lost_share, policy)
+        for policy in trials.policies
+        if policy.lost_share is not None and policy.lost_share <= MOST_LOST
+    ]
+    gains.sort(key=lambda pair: -pair[0])
+    yield from (policy for gain, policy in gains if gain > 0 and policy.name == DEFAULT)
+    yield from [policy for gain, policy in gains if gain > 0 and policy.name != DEFAULT][:1]

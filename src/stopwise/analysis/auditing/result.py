@@ -1,0 +1,71 @@
+"""What an audit finds. With `--json`, these fields are the keys."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from stopwise.analysis.auditing.attribution import Part
+from stopwise.analysis.auditing.caching import Caching
+from stopwise.analysis.auditing.changes import Change
+from stopwise.analysis.auditing.policies import Loop
+from stopwise.analysis.auditing.tools import ToolCost
+from stopwise.analysis.breakdown import Point, Split, Spread, Tried
+from stopwise.analysis.headline import Headline
+from stopwise.logs.run import Skipped
+
+
+class Claims(Struct, frozen=True, kw_only=True):
+    judged: int
+    """Runs that ended on the agent's word that it was done, and whose result is known."""
+    wrong: int
+    checked: int
+    """Claims that a verifier judged while the run went on."""
+    refused: int
+
+
+class RunCost(Struct, frozen=True, kw_only=True):
+    run_id: str
+    steps: int
+    spend: float
+    result: str
+
+
+class Audit(Headline, frozen=True, kw_only=True):
+    """Every `spend` and every share of it is in `spend_unit`. Shares run from 0 to 1."""
+
+    runs: int
+    resolved_runs: int
+    unresolved_runs: int
+    steps: int
+    """Model calls, with those of sub-agents."""
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+    priced_cost_usd: float
+    """What the calls with a known price cost. Where some have none, the whole is at least this."""
+    spend_unit: Literal["usd", "tokens"]
+    spend: float
+    task_spend: Spread
+    task_seconds: Spread
+    """Over the tasks whose logs have times."""
+    split: Split
+    attribution: dict[str, list[Part]]
+    costliest: list[RunCost]
+    skipped: list[Skipped]
+    unmatched_labels: list[str]
+    duplicates: int
+    groups: dict[str, "Audit"]
+
+    # An audit of costs only leaves out the rest.
+    profile: list[Point] | None = None
+    stage_tokens: dict[str, int] | None = None
+    tools: list[ToolCost] | None = None
+    caching: Caching | None = None
+    claims: Claims | None = None
+    loops: list[Loop] | None = None
+    policies: list[Tried] | None = None
+    tail: Tried | None = None
+    """A cap at the P95 of needed steps: it saves the spend that lies past them."""
+    changes: list[Change] | None = None

@@ -1,0 +1,74 @@
+"""What each tool's output costs, once every later call that sends it again is counted."""
+
+import numpy as np
+from msgspec import Struct
+
+from stopwise.analysis.auditing.rates import Rates, divide
+from stopwise.analysis.headline import Column, ratio
+from stopwise.analysis.ledger import Ledger
+
+
+class ToolCost(Struct, frozen=True, kw_only=True):
+    """Tokens and spend are estimates, since logs give a result's size but not its tokens."""
+
+    tool: str
+    calls: int
+    errors: int
+    result_tokens: int
+    """Each result once."""
+    spend: float
+    share: float | None
+    seen_spend: float
+    """The part of `spend` that went on lines or chunks which were in the context already."""
+
+
+def tool_costs(ledger: Ledger, rates: Rates) -> list[ToolCost]:
+    calls = ledger.calls
+    if not len(calls.step):
+        return []
+    spend = calls.tokens * _spend_per_token(ledger, rates, calls.tokens_by_step)[calls.step]
+    chunks = calls.column("chunks")
+    seen_share = divide(chunks - calls.column("new_chunks"), chunks) * ledger.appends[calls.step]
+    tools = calls.tools()
+    counts, errors, tokens, seen, spend = map(
+        tools.sums, (None, calls.column("error"), calls.tokens, spend * seen_share, spend)
+    )
+    total = ledger.run_spend.sum()
+    return [
+        ToolCost(
+            tool=tools.distinct[index],
+            calls=int(counts[index]),
+            errors=int(errors[index]),
+            result_tokens=int(tokens[index]),
+            spend=float(spend[index]),
+            share=ratio(spend[index], total),
+            seen_spend=float(seen[index]),
+        )
+        for index in np.argsort(-spend, kind="stable").tolist()
+    ]
+
+
+def _spend_per_token(ledger: Ledger, rates: Rates, results: Column) -> Column:
+    """What a token of each step's results went on to cost, up to the end of the run or a compaction."""
+    starts = np.flatnonzero(ledger.fresh)
+    stretch = np.cumsum(ledger.fresh) - 1
+    ends = np.append(starts[1:], len(results)) - 1
+    newest = np.where(ledger.fresh, 0, np.roll(results, 1))
+    older = np.cumsum(newest) - newest
+    older -= older[starts][stretch]
+
+    # The input runs prefix, history, new tool output, and the cache covers it from the start.
+    sent, read = ledger["usage.input_tokens"], ledger["usage.cache_read_tokens"]
+    prefix, history_end = ledger["prefix_tokens"], sent - ledger["tool_output_tokens"]
+
+    def spend_between(start: Column, end: Column) -> Column:
+        cached = np.clip(read, start, end) - start
+        spend: Column = cached * rates.read + (end - start - cached) * rates.uncached
+        return spend
+
+    # An agent that trims its history sent less than its tools gave, and the results share what it did send.
+    first_sending = divide(spend_between(history_end, sent), newest)
+    resending = np.cumsum(divide(spend_between(prefix, history_end), np.maximum(history_end - prefix, older)))
+    per_token: Column = np.roll(first_sending + resending[ends][stretch] - resending, -1)
+    per_token[ends] = 0
+    return per_token

@@ -1,0 +1,58 @@
+"""`stopwise simulate`, with a flag for each assumption."""
+
+import argparse
+import re
+from typing import Any
+
+from msgspec import structs
+
+from stopwise.analysis.simulation import Assumptions, simulate
+from stopwise.cli.page import add_page_arguments
+from stopwise.report import simulation as words
+from stopwise.report.terminal import Terminal, print_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_page_arguments(parser)
+    group = parser.add_argument_group("assumptions")
+    defaults = structs.asdict(Assumptions())
+    for name, about in Assumptions.described().items():
+        default = defaults[name]
+        how: dict[str, Any] = {"type": type(default), "metavar": "N"}
+        if isinstance(default, bool):
+            how = {"action": argparse.BooleanOptionalAction}
+        elif name == "needs":
+            how = {"type": _band, "nargs": "+", "metavar": "FROM-TO:SHARE"}
+        elif isinstance(default, tuple):
+            how = {"type": int, "nargs": "+" if name == "caps" else len(default), "metavar": "N"}
+        group.add_argument(words.flag_of(name), help=f"{about} ({words.spelled(default)})", **how)
+
+
+def run(args: argparse.Namespace) -> int:
+    given = {
+        name: value for name in Assumptions.__struct_fields__ if (value := getattr(args, name)) is not None
+    }
+    result = simulate(**given)
+    if args.html:
+        from stopwise.report.page import write_simulation_page
+
+        write_simulation_page(args.html, result)
+    if args.json:
+        print_json(structs.asdict(result) | {"note": words.CAVEAT})
+        return 0
+    out = Terminal()
+    out.line(words.summary(result), "bold")
+    out.paragraph(words.CAVEAT)
+    out.bullets("Findings", words.findings(result))
+    for table in words.tables(result):
+        out.table(table)
+    out.line()
+    out.paragraph("stopwise simulate --help lists every assumption, with the flag that changes it.", "dim")
+    return 0
+
+
+def _band(text: str) -> tuple[int, int, float]:
+    if band := re.fullmatch(r"(\d+)(?:-(\d+))?:(\d*\.?\d+)", text):
+        return int(band[1]), int(band[2] or band[1]), float(band[3])
+    raise argparse.ArgumentTypeError(f"a band is written like 2-4:0.55, not {text!r}")

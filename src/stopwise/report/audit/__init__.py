@@ -1,0 +1,46 @@
+"""An audit in the terminal."""
+
+from collections.abc import Sequence
+
+from stopwise.analysis.auditing import Audit
+from stopwise.report.audit import tables
+from stopwise.report.audit.advice import NOTHING, OVERLAP, advice
+from stopwise.report.audit.findings import caveats, findings, summary
+from stopwise.report.parts import HEADLINE_COLUMNS, Table, headline_cells
+from stopwise.report.terminal import Terminal
+
+MOST_ROWS = 7
+MOST_RUNS = 5
+
+
+def print_audit(
+    audit: Audit, notes: Sequence[str] = (), inputs: str = "PATH", *, brief: bool = False
+) -> None:
+    """`inputs` stands for the logs in suggested commands. `brief` leaves out the detailed tables."""
+    out = Terminal()
+    out.line(summary(audit), "bold")
+    out.line()
+    out.table(Table("", HEADLINE_COLUMNS, [headline_cells(audit)], words=()))
+    out.bullets("Findings", findings(audit))
+    if not brief:
+        for table in (
+            *tables.totals(audit),
+            *tables.breakdowns(audit, MOST_ROWS),
+            *tables.notable_runs(audit, MOST_RUNS),
+        ):
+            out.table(table)
+    if audit.groups:
+        out.table(tables.comparison(audit))
+        for name, group in audit.groups.items():
+            out.bullets(f"{name}: {summary(group)}", findings(group))
+    out.notes([*caveats(audit), *notes])
+    if audit.changes is None:
+        return
+    out.heading("Changes that would save most")
+    for number, each in enumerate(advice(audit, inputs), 1):
+        out.paragraph(f"{each.action}. {each.effect}", bullet=f"{number}. ")
+        out.line(f"   {each.command}", "cyan")
+    if not audit.changes:
+        out.paragraph(NOTHING)
+    elif any(change.policy for change in audit.changes):
+        out.paragraph(OVERLAP, "dim")

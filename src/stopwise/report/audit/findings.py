@@ -1,0 +1,135 @@
+"""An audit in plain sentences."""
+
+from collections.abc import Iterator
+
+from stopwise.analysis.auditing import Audit
+from stopwise.report.figures import counted, dollars, duration, share, spend, tokens
+from stopwise.report.parts import some_of, split_sentence
+
+MISSES = {
+    "never_cached": "in runs that never used the cache",
+    "model_changed": "after a change of model",
+    "pause": "after a pause of over five minutes",
+    "broken": "because the start of the prompt changed, or the cache dropped it",
+    "behind": "because the cache did not reach the end of the history",
+}
+
+
+def money(audit: Audit, amount: float | None, estimated: bool = False) -> str:
+    return spend(amount, audit.spend_unit, estimated or audit.estimated)
+
+
+def summary(audit: Audit) -> str:
+    tasks = "" if audit.tasks == audit.runs else f" of {counted(audit.tasks, 'task')}"
+    return f"{counted(audit.runs, 'run')}{tasks}, {counted(audit.steps, 'step')}, {money(audit, audit.spend)}"
+
+
+def findings(audit: Audit) -> list[str]:
+    return [sentence for say in (_results, _steps, _tools, _caching, _conduct) for sentence in say(audit)]
+
+
+def caveats(audit: Audit) -> list[str]:
+    notes = []
+    if audit.cost_usd is None:
+        models = [
+            part.name or "calls that name no model"
+            for part in audit.attribution["model"]
+            if part.cost_usd is None
+        ]
+        rest = f" The other calls cost {dollars(audit.priced_cost_usd, audit.estimated)}." * bool(
+            audit.priced_cost_usd
+        )
+        notes.append(
+            f"No price is known for {some_of(models) or 'some calls'}, so spend is in tokens.{rest} "
+            "Give a price with --price MODEL=IN,OUT."
+        )
+    if audit.estimated:
+        notes.append(
+            "Some calls logged no usage, so their tokens are estimated from their text. ~ marks an estimate."
+        )
+    return notes
+
+
+def _results(audit: Audit) -> Iterator[str]:
+    if audit.resolution_rate is not None:
+        if audit.tasks < audit.runs:
+            judged = counted(audit.resolved_runs + audit.unresolved_runs, "run")
+            yield (
+                "A task costs what all its runs cost, and is resolved if any of them is. "
+                f"Of {judged} with a known result, {audit.resolved_runs:,} resolved."
+            )
+        if audit.spend:
+            yield split_sentence(audit.split, audit.estimated)
+    if audit.tasks > 1:
+        each, seconds = audit.task_spend, audit.task_seconds.p50
+        time = f" The median task takes {duration(seconds)}." if seconds else ""
+        median, p95 = money(audit, each.p50), money(audit, each.p95)
+        yield f"The median task costs {median}, and one in twenty costs over {p95}.{time}"
+
+
+def _steps(audit: Audit) -> Iterator[str]:
+    if not (audit.profile and audit.stage_tokens and audit.tail and audit.spend):
+        return
+    cap = audit.tail.max_steps or 1
+    first = audit.profile[0]
+    late = max(
+        (point for point in audit.profile if point.step <= cap), key=lambda point: point.step, default=first
+    )
+    again = share(audit.stage_tokens["history_tokens"] / (audit.input_tokens or 1), True)
+    if late is not first:
+        yield (
+            f"Step {first.step:,} costs {money(audit, first.spend)} on average, and step {late.step:,} costs "
+            f"{money(audit, late.spend)}. History that is sent again makes up {again} of the input."
+        )
+    if audit.tail.saved_share:
+        past = share(audit.tail.saved_share, audit.estimated)
+        who = "resolved runs need" if audit.resolved_runs else "runs take"
+        yield f"95% of {who} at most {counted(cap, 'step')}, and {past} of the spend lies past that."
+
+
+def _tools(audit: Audit) -> Iterator[str]:
+    if audit.tools and (top := audit.tools[0]).spend:
+        seen = f" Of that, {share(top.seen_spend / top.spend)} was in the context already." * bool(
+            top.seen_spend
+        )
+        yield (
+            f"The costliest tool is {top.tool}: its output costs {money(audit, top.spend, True)} "
+            f"({share(top.share)} of the spend) once every re-sending is counted.{seen}"
+        )
+
+
+def _caching(audit: Audit) -> Iterator[str]:
+    said = []
+    if audit.cache_read_tokens or audit.cache_write_tokens:
+        saved = audit.caching.saved_usd if audit.caching else None
+        worth = "" if saved is None else f", which saved {dollars(saved)}"
+        if saved is not None and saved < 0:
+            worth = f", and writing to it cost {dollars(-saved)} more than reading saved"
+        served = share(audit.cache_read_tokens / (audit.input_tokens or 1))
+        said.append(f"The cache served {served} of the input{worth}.")
+    if audit.caching and audit.caching.misses:
+        miss = audit.caching.misses[0]
+        worth = f" (up to {dollars(miss.cost_usd, True)})" if miss.cost_usd else ""
+        said.append(
+            f"Input of {tokens(miss.tokens, True)} tokens{worth} was paid for in full {MISSES[miss.cause]}."
+        )
+    if said:
+        yield " ".join(said)
+
+
+def _conduct(audit: Audit) -> Iterator[str]:
+    claims = audit.claims
+    if claims and claims.checked:
+        yield f"Verifiers refused {claims.refused:,} of {counted(claims.checked, 'claim')} of success."
+    if claims and claims.judged and (claims.wrong or not claims.checked):
+        yield (
+            f"The agent ended {counted(claims.judged, 'run')} by claiming success, "
+            f"and was wrong in {claims.wrong:,} ({share(claims.wrong / claims.judged)})."
+        )
+    if audit.loops:
+        after = money(audit, sum(loop.spend_after for loop in audit.loops))
+        resolved = sum(loop.result == "resolved" for loop in audit.loops)
+        still = f"; {resolved:,} of them still resolved" if resolved else ""
+        yield f"{counted(len(audit.loops), 'run')} looped, and spent {after} after the loop showed{still}."
+    elif audit.loops is not None:
+        yield "No run looped."

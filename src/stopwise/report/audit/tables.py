@@ -1,0 +1,109 @@
+"""An audit's tables. One that would say nothing is left out."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import structs
+
+from stopwise.analysis.auditing import UNNAMED, Audit
+from stopwise.report.audit.findings import MISSES, money
+from stopwise.report.figures import count, dollars, duration, share, tokens
+from stopwise.report.parts import HEADLINE_COLUMNS, RESULTS, Table, headline_cells
+
+
+def totals(audit: Audit) -> Iterator[Table]:
+    usage = audit.input_tokens, audit.cache_read_tokens, audit.cache_write_tokens, audit.output_tokens
+    columns = ["Input", "of it read from cache", "written to cache", "Output"]
+    yield Table(
+        "Tokens", columns, [[count(each, audit.estimated and bool(each)) for each in usage]], words=()
+    )
+    if audit.stage_tokens and (whole := sum(audit.stage_tokens.values())):
+        columns = ["Prefix", "Earlier history", "New tool output", "Model output"]
+        shares = [share(each / whole, True) for each in audit.stage_tokens.values()]
+        yield Table("Tokens by stage", columns, [shares], words=())
+    rows = [["Cost", *(money(audit, each) for each in structs.astuple(audit.task_spend))]]
+    if audit.task_seconds.mean is not None:
+        rows.append(["Time", *map(duration, structs.astuple(audit.task_seconds))])
+    yield Table("Per task", ["", "Mean", "P50", "P95", "P99"], rows)
+
+
+def comparison(audit: Audit) -> Table:
+    rows = [
+        [
+            name,
+            count(group.runs),
+            money(group, group.spend),
+            money(group, group.task_spend.p50),
+            *headline_cells(group),
+        ]
+        for name, group in audit.groups.items()
+    ]
+    return Table("Groups of runs", ["Group", "Runs", "Spend", "P50 cost", *HEADLINE_COLUMNS], rows)
+
+
+def breakdowns(audit: Audit, most: int) -> Iterator[Table]:
+    for what, parts in audit.attribution.items():
+        if len(parts) < 2 or (what == "task" and audit.tasks == audit.runs):
+            continue
+        shown = parts[-most:] if what == "day" else parts[:most]
+        rows = [
+            [
+                part.name or UNNAMED,
+                count(part.runs),
+                count(part.steps),
+                tokens(part.tokens, audit.estimated),
+                dollars(part.cost_usd, audit.estimated),
+                share(part.share),
+            ]
+            for part in shown
+        ]
+        columns = [what.capitalize(), "Runs", "Steps", "Tokens", "Cost", "Share"]
+        yield Table(
+            f"By {what}", columns, rows, note=_rest(parts, most, "earlier" if what == "day" else "more")
+        )
+    if audit.tools:
+        rows = [
+            [
+                tool.tool,
+                count(tool.calls),
+                count(tool.errors),
+                tokens(tool.result_tokens, True),
+                money(audit, tool.spend, True),
+                share(tool.share),
+                money(audit, tool.seen_spend, True),
+            ]
+            for tool in audit.tools[:most]
+        ]
+        columns = ["Tool", "Calls", "Errors", "Output", "With re-sending", "Share", "Seen before"]
+        yield Table("Cost of each tool's output", columns, rows, note=_rest(audit.tools, most))
+    if audit.caching and len(audit.caching.misses) > 1:
+        rows = [
+            [MISSES[miss.cause], count(miss.steps), tokens(miss.tokens, True), dollars(miss.cost_usd, True)]
+            for miss in audit.caching.misses
+        ]
+        yield Table("Cache misses", ["Input paid for in full", "Steps", "Tokens", "Cost"], rows)
+
+
+def notable_runs(audit: Audit, most: int) -> Iterator[Table]:
+    if audit.runs > 1:
+        rows = [
+            [run.run_id, RESULTS[run.result], count(run.steps), money(audit, run.spend)]
+            for run in audit.costliest
+        ]
+        yield Table("Costliest runs", ["Run", "Result", "Steps", "Spend"], rows[:most], words=(0, 1))
+    if audit.loops:
+        rows = [
+            [
+                loop.run_id,
+                RESULTS[loop.result],
+                loop.rule,
+                f"{loop.step:,} of {loop.steps:,}",
+                money(audit, loop.spend_after),
+            ]
+            for loop in audit.loops[:most]
+        ]
+        columns = ["Run", "Result", "Rule", "At step", "Spent after"]
+        yield Table("Runs that looped", columns, rows, words=(0, 1, 2), note=_rest(audit.loops, most))
+
+
+def _rest(rows: Sequence[object], most: int, which: str = "more") -> str:
+    return f"and {len(rows) - most:,} {which}, in --json" if len(rows) > most else ""
