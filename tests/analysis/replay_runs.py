@@ -31,7 +31,8 @@ def started(**fields):
 
 
 def ended(status):
-    return Ended(status=status, spent=Spend(), ended_at=0)
+    rule = "some_rule" if status in (Status.STOPPED, Status.VIOLATED) else None
+    return Ended(status=status, spent=Spend(), ended_at=0, rule=rule)
 
 
 def recorded(steps, policy, run_id="r", *, shadow=False, chance=0.0, resolved=True, **fields):

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from stopwise.analysis.clauses import Flags, Floats, Ints
 from stopwise.analysis.headline import needed_steps
-from stopwise.analysis.playback import ending
+from stopwise.analysis.playback import was_stopped
 from stopwise.analysis.sweep import FINISHES
 from stopwise.core.outcome import Status
 from stopwise.logs.run import LoggedRun
@@ -32,7 +32,8 @@ class Evidence(Struct, frozen=True, kw_only=True):
         return bool(self.weight[self.resolved].any())
 
     def stopped_short(self, stopped_after: Ints) -> Flags:
-        return np.logical_and(stopped_after != FINISHES, stopped_after < self.needed)
+        short: Flags = (stopped_after != FINISHES) & (stopped_after < self.needed)
+        return short
 
     def lost(self, stopped_after: Ints) -> Flags:
         return self.stopped_short(stopped_after) & self.resolved
@@ -49,7 +50,7 @@ def evidence(runs: Sequence[LoggedRun]) -> Evidence:
     """
     starts = [run.records[0] if run.records and isinstance(run.records[0], Started) else None for run in runs]
     censored = any(
-        start is not None and not start.shadow and ending(run) is Status.STOPPED
+        start is not None and not start.shadow and was_stopped(run, Status.STOPPED)
         for run, start in zip(runs, starts, strict=True)
     )
     weights = [

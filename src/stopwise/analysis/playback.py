@@ -20,10 +20,10 @@ def decisions(
     Without `as_recorded`, a run that was in shadow mode is answered as if the policy were enforced.
     """
     engine = Engine(policy)
-    for record in records:
+    for record in _fed(records):
         if isinstance(record, Started):
             engine = Engine(policy, shadow=as_recorded and record.shadow)
-        elif isinstance(record, Event):
+        else:
             yield record, engine.feed(record)
 
 
@@ -33,14 +33,14 @@ def final_stop(policy: PolicyData, run: LoggedRun) -> Decision | None:
     A stop after the last step is none, since the run had finished, unless it really was stopped there.
     """
     engine = Engine(policy)
-    for record in records_of(run):
+    for record in _fed(records_of(run)):
         if isinstance(record, Started):
             engine = Engine(policy)
             if record.resumed is not None:  # resuming lifts a soft stop, but not a limit that is used up
                 engine.feed(CallAhead(spent=record.resumed))
         elif isinstance(record, Signals) and engine.state.stop is not None:
             return engine.state.stop
-        elif isinstance(record, Event):
+        else:
             engine.feed(record)
     return engine.state.stop if was_stopped(run) else None
 
@@ -49,13 +49,19 @@ def records_of(run: LoggedRun) -> Sequence[Record]:
     return run.records or run.steps
 
 
-def ending(run: LoggedRun) -> Status | None:
-    """How a recording ended. `None` for an imported log, and for a run that was killed."""
-    for record in reversed(run.records):
-        if isinstance(record, Ended | Started):
-            return record.status if isinstance(record, Ended) else None
-    return None
+def was_stopped(run: LoggedRun, *statuses: Status) -> bool:
+    """Whether a decision ended this recording, with one of these statuses if any are given."""
+    end = run.records[-1] if run.records else None
+    return isinstance(end, Ended) and end.rule is not None and (not statuses or end.status in statuses)
 
 
-def was_stopped(run: LoggedRun) -> bool:
-    return ending(run) in (Status.STOPPED, Status.VIOLATED)
+def _fed(records: Iterable[Record]) -> Iterator[Started | Event]:
+    taken = 0
+    for record in records:
+        if isinstance(record, Started):
+            taken = record.resumed.steps if record.resumed else 0
+            yield record
+        elif isinstance(record, Signals) and record.steps <= taken:
+            continue  # a resumed run writes its last step again, in case a crash kept it from the recording
+        elif isinstance(record, Event):
+            yield record

@@ -64,14 +64,7 @@ def sweep(runs: Sequence[LoggedRun], policies: Sequence[PolicyData], unit: Spend
             after[row, index], rule_index[row, index] = step, names.setdefault(name, len(names))
 
     unit = unit or ("tokens" if any(run.spent.cost_usd is None for run in runs) else "usd")
-    spend, so_far = running_spend(runs, unit)
-    # A resumed run may have left its first steps in another recording.
-    earlier = np.array([run.steps[0].steps - 1 if run.steps else 0 for run in runs], dtype=int)
-    saved = np.zeros(after.shape)
-    for row, policy in enumerate(policies):
-        paid = after[row] + policy.closing_call - earlier
-        cut = np.flatnonzero((after[row] != FINISHES) & (paid < lengths))
-        saved[row, cut] = spend[cut] - np.where(paid[cut] > 0, so_far[clauses.starts[cut] + paid[cut] - 1], 0)
+    spend, saved = savings(runs, policies, after, unit)
     return Sweep(
         stopped_after=after,
         rule_index=rule_index,
@@ -83,11 +76,23 @@ def sweep(runs: Sequence[LoggedRun], policies: Sequence[PolicyData], unit: Spend
     )
 
 
-def running_spend(runs: Sequence[LoggedRun], unit: SpendUnit) -> tuple[Floats, Floats]:
-    """Each run's whole spend, and its spend so far at each step, with the runs laid end to end."""
+def savings(
+    runs: Sequence[LoggedRun], policies: Sequence[PolicyData], stopped_after: Ints, unit: SpendUnit
+) -> tuple[Floats, Floats]:
+    """Each run's whole spend, and the part of it that each policy saves. An unknown amount is NaN."""
     spent = attrgetter("cost_usd" if unit == "usd" else "tokens")
-    steps = chain.from_iterable(run.steps for run in runs)
-    return np.array([spent(run.spent) for run in runs], dtype=float), np.fromiter(map(spent, steps), float)
+    spend = np.array([spent(run.spent) for run in runs], dtype=float)
+    so_far = np.fromiter(map(spent, chain.from_iterable(run.steps for run in runs)), float)
+    lengths = np.array([len(run.steps) for run in runs], dtype=int)
+    starts = np.cumsum(lengths) - lengths
+    # A resumed run may have left its first steps in another recording.
+    earlier = np.array([run.steps[0].steps - 1 if run.steps else 0 for run in runs], dtype=int)
+    saved = np.zeros(stopped_after.shape)
+    for policy, after, row in zip(policies, stopped_after, saved, strict=True):
+        paid = after + policy.closing_call - earlier
+        cut = np.flatnonzero((after != FINISHES) & (paid < lengths))
+        row[cut] = spend[cut] - np.where(paid[cut] > 0, so_far[starts[cut] + paid[cut] - 1], 0)
+    return spend, saved
 
 
 class _Outside:

@@ -18,6 +18,8 @@ LITTLE_NOVELTY = 0.1
 # Until a run shows its own habit, a stretch of easy steps is taken to be this long.
 USUAL_STRETCH = 3
 
+COSTS_MORE = "switching would cost more than it saves"
+
 
 class Router(Struct, frozen=True, kw_only=True):
     """Easy steps go to the cheap model, and all others to the strong one. It can serve many runs at once."""
@@ -124,7 +126,7 @@ class Routing(Struct, kw_only=True):
         stretch = (self.easy_steps + USUAL_STRETCH) / (self.stretches + 1)
         if stretch * (strong - cheap) > (cheap_cold - cheap) + (strong_cold - strong):
             return None
-        return "switching would cost more than it saves"
+        return COSTS_MORE
 
     def _cost(self, price: Pricer, model: str, *, warm: bool) -> float | None:
         if self.last is None:

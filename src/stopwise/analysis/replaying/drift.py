@@ -1,0 +1,76 @@
+"""Whether what tuning showed about a policy is still true of newer logs."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal
+
+from msgspec import Struct
+
+from stopwise.analysis.clauses import Ints
+from stopwise.analysis.loss import Evidence
+from stopwise.core.certificate import Certificate
+from stopwise.logs.run import LoggedRun
+
+
+class Standing(Struct, frozen=True, kw_only=True):
+    max_loss: float
+    confidence: float
+    status: Literal["holds", "broken", "undecided", "unknown"]
+    """`holds` and `broken` are each shown with the certificate's confidence."""
+    tasks: int
+    loss_at_least: float | None
+    loss_at_most: float | None
+    new_models: list[str]
+    new_tools: list[str]
+    unused_models: list[str]
+    unused_tools: list[str]
+
+
+class Drift:
+    def __init__(self, runs: Sequence[LoggedRun], known: Evidence) -> None:
+        self.runs, self.known = runs, known
+
+    def standing(self, certificate: Certificate, stopped_after: Ints) -> Standing:
+        """By the same count as in tuning."""
+        from stopwise.analysis.bound import loss_bound
+
+        tasks, confidence = len(self._witnesses), certificate.confidence
+        lost = int(self.known.lost(stopped_after)[self._witnesses].sum())
+        maybe_lost = int(self.known.stopped_short(stopped_after)[self._witnesses].sum())
+        least, most = (
+            1 - loss_bound(tasks - lost, tasks, confidence),
+            loss_bound(maybe_lost, tasks, confidence),
+        )
+        status: Literal["holds", "broken", "undecided", "unknown"] = "unknown"
+        if self.known.known:
+            allowed = certificate.max_loss
+            status = "broken" if least > allowed else "holds" if most <= allowed else "undecided"
+        models, tools = self._names
+        return Standing(
+            max_loss=certificate.max_loss,
+            confidence=confidence,
+            status=status,
+            tasks=tasks,
+            loss_at_least=least if self.known.known else None,
+            loss_at_most=most if self.known.known else None,
+            new_models=sorted(models - set(certificate.models)) if certificate.models else [],
+            new_tools=sorted(tools - set(certificate.tools)) if certificate.tools else [],
+            unused_models=sorted(set(certificate.models) - models),
+            # In fewer runs than it was tuned on, a rare tool may just not have come up.
+            unused_tools=sorted(set(certificate.tools) - tools)
+            if len(self.runs) >= certificate.tasks
+            else [],
+        )
+
+    @cached_property
+    def _witnesses(self) -> Ints:
+        from stopwise.analysis.bound import witnesses
+
+        return witnesses(self.runs, self.known)
+
+    @cached_property
+    def _names(self) -> tuple[set[str], set[str]]:
+        steps = [step for run in self.runs for agent in run.family() for step in agent.steps]
+        return {step.model for step in steps if step.model}, {
+            call.tool for step in steps for call in step.calls
+        }

@@ -1,0 +1,103 @@
+"""Policies from the command line: files, and a flag for each built-in rule."""
+
+import argparse
+import itertools
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stopwise.core.policy import PolicyData
+    from stopwise.core.rule import Rule
+
+LIMITS = {
+    "max-steps": ("N", "stop after this many steps"),
+    "max-tool-calls": ("N", "stop after this many tool calls"),
+    "max-tokens": ("N", "stop after this many tokens, input and output together"),
+    "max-cost": ("USD", "stop after this many dollars"),
+    "max-seconds": ("S", "stop after this much time"),
+}
+SOFT_RULES = {
+    "repeat": "the same call gives the same result N steps in a row",
+    "repeated-error": "the same call fails with the same error N steps in a row",
+    "repeated-result": "different calls give the same long result N steps in a row",
+    "repeated-text": "the agent repeats its words, with no tool call, N steps in a row",
+    "cycle": "the same few steps come round N times",
+    "long-wait": "the agent only waits, for N steps",
+    "stagnation": "novelty is under --threshold N steps in a row",
+    "textbook-stagnation": "novelty is under 0.2 N steps in a row (2), empty results included; stops at once",
+}
+USUAL = "usual"
+
+
+def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "policy",
+        "Rule flags make a policy of just those rules. Give a flag several times to compare its values. "
+        "With no flag and no file, the policy is Policy().",
+    )
+    group.add_argument(
+        "--policy", action="append", default=[], metavar="FILE", help="a policy file; repeat it to compare"
+    )
+    for flag, (value, about) in LIMITS.items():
+        group.add_argument(f"--{flag}", action="append", metavar=value, help=about)
+    for flag, about in SOFT_RULES.items():
+        group.add_argument(f"--{flag}", action="append", nargs="?", const=USUAL, metavar="N", help=about)
+    group.add_argument(
+        "--threshold", type=float, metavar="SHARE", help="of novelty, for either stagnation rule"
+    )
+    group.add_argument(
+        "--patience", type=int, metavar="N", help="firings between a nudge and the stop; 0 stops at once"
+    )
+    group.add_argument(
+        "--polling", action="append", default=[], metavar="TOOL", help="a tool that no loop rule watches"
+    )
+
+
+def read_policies(args: argparse.Namespace) -> dict[str, "PolicyData"]:
+    """By name. It is empty when neither a file nor a rule flag was given."""
+    from stopwise.core.errors import InputError
+    from stopwise.core.rule import AnyOf
+    from stopwise.live.policy import Policy
+
+    given = {
+        flag: values for flag in (*LIMITS, *SOFT_RULES) if (values := getattr(args, flag.replace("-", "_")))
+    }
+    if args.threshold is not None and not any("stagnation" in flag for flag in given):
+        raise InputError("--threshold needs --stagnation or --textbook-stagnation")
+    if (args.patience is not None or args.polling) and not given.keys() & SOFT_RULES:
+        raise InputError("--patience and --polling need the flag of a loop rule, such as --repeat")
+
+    policies: dict[str, PolicyData] = {path: Policy.load(path) for path in args.policy}
+    for values in itertools.product(*given.values()) if given else ():
+        chosen = list(zip(given, values, strict=True))
+        name = " ".join(f"--{flag}" if value == USUAL else f"--{flag} {value}" for flag, value in chosen)
+        rules = AnyOf.of(*(_rule(flag, value, args) for flag, value in chosen))
+        policies[name] = Policy(rules, polling=args.polling, backstop=None, max_refusals=None)
+    return policies
+
+
+def _rule(flag: str, value: str, args: argparse.Namespace) -> "Rule":
+    import msgspec
+
+    from stopwise.core.errors import InputError
+    from stopwise.core.rule import KINDS
+    from stopwise.core.rules import Stagnation
+
+    stagnation = "stagnation" in flag
+    kind = Stagnation if stagnation else KINDS[flag.title().replace("-", "")]
+    settings: dict[str, Any] = {}
+    if flag == "textbook-stagnation":
+        settings = msgspec.structs.asdict(Stagnation.textbook()) | {"limit": 0}
+    if value != USUAL:
+        settings["window" if stagnation else "limit"] = value.removeprefix("$")
+    if stagnation and args.threshold is not None:
+        settings["threshold"] = args.threshold
+    if flag in SOFT_RULES and args.patience is not None:
+        settings["patience"] = args.patience
+    try:
+        return msgspec.convert(settings, kind, strict=False)
+    except msgspec.ValidationError as error:
+        if isinstance(error.__cause__, InputError):
+            raise InputError(f"--{flag}: {error.__cause__}") from None
+        number = "a number" if flag in ("max-cost", "max-seconds") else "a whole number"
+        after = "; put paths before it" if flag in SOFT_RULES else ""
+        raise InputError(f"--{flag} takes {number}, not {value!r}{after}") from None

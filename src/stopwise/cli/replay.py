@@ -1,0 +1,74 @@
+"""`stopwise replay`."""
+
+import argparse
+import sys
+from typing import TYPE_CHECKING
+
+from stopwise.cli.inputs import add_input_arguments, read_inputs
+from stopwise.cli.page import add_page_arguments
+from stopwise.cli.policies import add_policy_arguments, read_policies
+
+if TYPE_CHECKING:
+    from stopwise.core.routing import Router
+    from stopwise.logs.run import Logs
+
+TOO_MUCH_LOSS = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_input_arguments(parser)
+    parser.add_argument("--labelled-only", action="store_true", help="leave out the runs that have no label")
+    parser.add_argument(
+        "--max-loss",
+        type=float,
+        metavar="SHARE",
+        help="exit with status 1 if a policy loses more than this, such as 0.05, or its loss is unknown",
+    )
+    add_page_arguments(parser)
+    add_policy_arguments(parser)
+    routing = parser.add_argument_group("routing", "Price a router, alone and together with each policy.")
+    routing.add_argument("--cheap", metavar="MODEL", help="the model for searching and reading")
+    routing.add_argument("--strong", metavar="MODEL", help="for the rest; by default, the logs' commonest")
+
+
+def run(args: argparse.Namespace) -> int:
+    from stopwise.analysis.replaying import replay
+    from stopwise.core.errors import InputError
+    from stopwise.report.replay import failed_checks, print_replay
+    from stopwise.report.terminal import print_json
+    from stopwise.report.text import printable
+
+    if args.max_loss is not None and not 0 <= args.max_loss < 1:
+        raise InputError(
+            f"--max-loss is a share from 0 to under 1, such as 0.05 for 5%, not {args.max_loss:g}"
+        )
+    if args.strong and not args.cheap:
+        raise InputError("--strong needs --cheap")
+    policies = read_policies(args)
+    logs = read_inputs(args, keep_text=any(policy.needs_text for policy in policies.values()))
+    result = replay(logs, policies or None, router=_router(args, logs), labelled_only=args.labelled_only)
+    if args.html:
+        from stopwise.report.page import write_replay_page
+
+        write_replay_page(args.html, logs, result)
+    if args.json:
+        print_json(result.as_dict() | {"skipped": logs.skipped})
+    else:
+        print_replay(logs, result)
+    failed = [] if args.max_loss is None else failed_checks(result, args.max_loss)
+    for sentence in failed:
+        print(f"stopwise: {printable(sentence)}", file=sys.stderr)
+    return TOO_MUCH_LOSS if failed else 0
+
+
+def _router(args: argparse.Namespace, logs: "Logs") -> "Router | None":
+    from stopwise.analysis.replaying.routing_plan import models_of
+    from stopwise.core.errors import InputError
+    from stopwise.core.routing import Router
+
+    if not args.cheap:
+        return None
+    strong = args.strong or next((model for model, _ in models_of(logs.runs).most_common(1)), None)
+    if strong is None:
+        raise InputError("the logs name no model, so --cheap needs --strong")
+    return Router(cheap=args.cheap, strong=strong)

@@ -1,0 +1,187 @@
+"""A replay in words and tables, for the terminal and the page alike."""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from stopwise.analysis.replaying.drift import Standing
+from stopwise.analysis.replaying.intervals import Interval
+from stopwise.analysis.replaying.result import Replay, Replayed
+from stopwise.logs.run import Logs
+from stopwise.report import figures
+from stopwise.report.figures import counted, share
+from stopwise.report.parts import HEADLINE_COLUMNS, MOST_NAMED, Table, headline_cells, input_notes, some_of
+from stopwise.report.routing_plan import routing_notes, routing_table
+from stopwise.report.terminal import Terminal
+
+
+def print_replay(logs: Logs, result: Replay) -> None:
+    terminal = Terminal()
+    for index, finding in enumerate(findings(result)):
+        terminal.paragraph(finding, "" if index else "bold")
+    for table in tables(result):
+        terminal.table(table)
+    terminal.notes(notes(logs, result))
+
+
+def findings(result: Replay) -> list[str]:
+    spend = figures.spend(result.spend, result.spend_unit, result.estimated)
+    found = [f"Replayed {counted(result.runs, 'run')}: {counted(result.steps, 'step')}, {spend}."]
+    if len(result.policies) == 1:
+        (only,) = result.policies
+        loss = "What it loses is unknown."
+        if only.lost_share is not None:
+            loss = f"It loses {share(only.lost_share)} of the resolved runs."
+        found.append(
+            f"{only.name} stops {counted(sum(only.stopped_by.values()), 'run')} and saves "
+            f"{share(only.saved_share, result.estimated)} of the spend. {loss}"
+        )
+    for policy in result.policies:
+        if policy.certificate is not None:
+            found += _standing(policy.name, policy.certificate)
+    return found
+
+
+def tables(result: Replay) -> list[Table]:
+    lost = [table for policy in result.policies if (table := lost_table(result, policy))]
+    routing = [routing_table(result, result.routing)] if result.routing else []
+    return [savings_table(result), headline_table(result), *routing, *lost]
+
+
+def savings_table(result: Replay) -> Table:
+    rows = [
+        (
+            policy.name,
+            share(policy.saved_share, result.estimated) + _interval(policy.saved_interval),
+            share(policy.lost_share) + _interval(policy.lost_interval),
+            ", ".join(f"{count:,} by {rule}" for rule, count in policy.stopped_by.items()) or "none",
+        )
+        for policy in result.policies
+    ]
+    note = f"In brackets, a {result.confidence:.0%} interval for other tasks like these."
+    bracketed = any(policy.saved_interval or policy.lost_interval for policy in result.policies)
+    return Table(
+        "Saved and lost", ("Policy", "Saved", "Lost", "Runs stopped"), rows, (0, 3), note * bracketed
+    )
+
+
+def headline_table(result: Replay) -> Table:
+    rows = [("as logged", result.as_logged), *((policy.name, policy.headline) for policy in result.policies)]
+    return Table(
+        f"By task ({result.as_logged.tasks:,})",
+        ("Policy", *HEADLINE_COLUMNS),
+        [(name, *headline_cells(headline)) for name, headline in rows],
+    )
+
+
+def lost_table(result: Replay, policy: Replayed) -> Table | None:
+    lost = policy.lost_runs
+    if not lost:
+        return None
+    # Those that were nearly done show best what the policy gets wrong.
+    lost.sort(key=lambda run: run.steps - (run.stopped_after or 0))
+    most = MOST_NAMED * 2 if len(result.policies) == 1 else MOST_NAMED // 2
+    rows = [(run.run_id, f"{run.stopped_after:,}", f"{run.steps:,}", run.rule or "") for run in lost[:most]]
+    more = f"And {len(lost) - most:,} more; --json lists them all. " * (len(lost) > most)
+    return Table(
+        f"Resolved runs that {policy.name} would lose",
+        ("Run", "Stopped after", "Of steps", "Rule"),
+        rows,
+        (0, 3),
+        f"{more}To look at one, use stopwise show with --run and the same policy.",
+    )
+
+
+def notes(logs: Logs, result: Replay) -> list[str]:
+    kept = [run for run in logs.runs if run.resolved is not None or run.cut_short]
+    shown = structs.replace(logs, runs=kept) if result.left_out_runs else logs
+    return [
+        *_caveats(result),
+        *(routing_notes(result.routing) if result.routing else ()),
+        *input_notes(shown),
+    ]
+
+
+def failed_checks(result: Replay, max_loss: float) -> list[str]:
+    """Why `--max-loss` is not met, for each policy that does not meet it."""
+    failed = []
+    for policy in result.policies:
+        if policy.lost_share is None:
+            failed.append(f"the loss of {policy.name} is unknown, so --max-loss is not met")
+        elif not policy.loses_at_most(max_loss):
+            sure = policy.lost_share > max_loss
+            loses = (
+                f"loses {share(policy.lost_share)}"
+                if sure
+                else f"may lose {share(policy.lost_share_at_most)}"
+            )
+            why = "" if sure else ", counting those that were cut short"
+            failed.append(f"{policy.name} {loses} of the resolved runs{why}; --max-loss is {share(max_loss)}")
+    return failed
+
+
+def _caveats(result: Replay) -> Iterator[str]:
+    if any(rule.grace for policy in result.policies for rule in policy.policy.soft_rules):
+        yield (
+            "Each nudge is treated as sent and ignored, since a log cannot answer one. "
+            "A live agent may heed it, and so be stopped less often."
+        )
+    if result.censored:
+        yield from _censored(result)
+    elif not result.resolved_runs and result.unlabelled_runs < result.runs:
+        yield "No run is known to be resolved, so the loss is unknown."
+    for policy in result.policies:
+        if policy.lost_share_at_most != policy.lost_share:
+            yield (
+                f"{policy.name} also stops runs that were cut short, by a hard limit or a crash. If those "
+                f"would all have resolved, it loses {share(policy.lost_share_at_most)}."
+            )
+    if result.cut_short_runs:
+        yield "Runs that were cut short would have spent more, so the saving on them is understated."
+    if result.spend_unit == "tokens":
+        yield "Spend is in tokens, because a model has no known price. Give it with --price to get dollars."
+    if result.estimated:
+        yield f"Some calls reported no usage, so figures marked {figures.ESTIMATE} are estimates."
+    if result.has_sub_agents:
+        yield "Sub-agents' spend counts towards their parent's. No rule is replayed on their own steps."
+    if result.left_out_runs:
+        yield f"Left out for want of a label: {counted(result.left_out_runs, 'run')}."
+    for fault in result.faults:
+        yield f"On some runs, {fault}, and was switched off as it would be in a live run."
+
+
+def _censored(result: Replay) -> Iterator[str]:
+    enforced = "A policy was enforced on these runs, and those that it stopped cannot show what it lost."
+    if result.resolved_runs:
+        runs = counted(result.resolved_runs, "resolved shadow and holdout run")
+        yield f"{enforced} The loss comes from {runs}, weighted by their chance."
+    else:
+        yield f"{enforced} To measure the loss, record with Policy(shadow=True) or Policy(holdout=0.05)."
+    for policy in result.policies:
+        if policy.saved_share_in_shadow is not None:
+            saved = share(policy.saved_share_in_shadow)
+            yield f"On the shadow and holdout runs, {policy.name} saves {saved}."
+
+
+def _standing(name: str, standing: Standing) -> Iterator[str]:
+    bound = f"bound of {share(standing.max_loss)} on the loss of {name}"
+    basis = f"with {standing.confidence:.0%} confidence, from {counted(standing.tasks, 'task')}"
+    least, most = share(standing.loss_at_least), share(standing.loss_at_most)
+    yield {
+        "holds": f"The {bound} holds: it is at most {most} ({basis}).",
+        "broken": f"The {bound} no longer holds: it is at least {least} ({basis}). Tune it again.",
+        "undecided": f"These logs neither confirm nor refute the {bound}: it is {least} to {most} ({basis}).",
+        "unknown": f"These logs cannot check the {bound}.",
+    }[standing.status]
+    changes = {
+        "new models": standing.new_models,
+        "models no longer used": standing.unused_models,
+        "new tools": standing.new_tools,
+        "tools no longer used": standing.unused_tools,
+    }
+    if listed := "; ".join(f"{what}: {some_of(names)}" for what, names in changes.items() if names):
+        yield f"{name} was tuned on different logs, so its bound may not carry over ({listed})."
+
+
+def _interval(interval: Interval | None) -> str:
+    return "" if interval is None else f" ({share(interval[0])} to {share(interval[1])})"
