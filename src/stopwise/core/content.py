@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
+from xxhash import xxh3_64_intdigest as digest
 
 # About four characters make a token in English and code, by the providers' own rule of thumb.
 BYTES_PER_TOKEN = 4
@@ -16,23 +17,29 @@ SAMPLE_BYTES = 256 * 1024
 SHORT_BYTES = 240
 # Above this mean line length the text is JSON or prose on few lines, which needs finer chunks.
 LONG_LINE_BYTES = 160
+# A longer chunk is encoded data, in which there is no time or id to look for.
+LONGEST_COMPARED_BYTES = 4096
 
-_VOLATILE = re.compile(
-    rb"""
-      \d{4}-\d\d-\d\d[T\ ](?=\d\d:)
-    | \b\d\d?:\d\d:\d\d(?:[.,]\d+)?
+_TIMES = rb"""
+      (?:\d{4}[-/]\d\d[-/]\d\d[T\ ]|\b)\d\d?:\d\d:\d\d(?:[.,]\d+)?
     | \b1[5-9]\d{8}(?:\d{3}|\.\d+)?\b
-    | \b\d+(?:\.\d+)?\ ?(?:[mnu]?s|\xc2\xb5s|secs?|(?:milli)?seconds?)\b
-    | \b(?:pid|process|thread|duration|elapsed|latency|took)\w{0,8}\W{1,4}(?:id\W{1,3})?\d+(?:\.\d+)?
+    | \b(?:\d+h)?(?:\d+m)?\d+(?:\.\d+)?\ ?(?:[mnu]?s|\xc2\xb5s|secs?|(?:milli)?seconds?)\b
+    | \b(?:duration|elapsed|latency|took)(?:_\w{1,8})?\W{1,4}\d+(?:\.\d+)?(?:\ ?m?s\b)?
+"""
+_IDS = rb"""
+      \b(?:pid|process|thread)(?:[_\ ]id)?\W{1,4}\d{3,}
+    | (?<=\w)\[\d{3,7}\]:
     | (?:request|trace|correlation)[-_\ ]?id\W{1,4}[\w-]+
     | \b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b
     | \b0x[0-9a-f]{6,}\b
-    | \b(?=[0-9a-f]{0,63}[a-f])(?=[0-9a-f]{0,63}\d)[0-9a-f]{8,64}\b
-    | \b(?:req|msg|call|run)[-_](?=[a-z]{0,63}\d)[a-z0-9]{8,}\b
+    | (?<![0-9a-z])(?=[0-9a-f]{0,63}[a-f])[0-9a-f]{6,64}\b
+    | \b(?=[a-z]{0,63}\d)(?=\d{0,63}[a-z])[a-z0-9]{12,64}\b
+    | \b(?:req|msg|call|run)[-_][a-z0-9]{8,}\b
     | /tmp/?tmp\w{6,}
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
+    | /pytest-\d+
+"""
+_BY_CHANCE = re.compile(_TIMES, re.VERBOSE | re.IGNORECASE)
+_BY_CHANCE_IN_FAILURES = re.compile(_TIMES + b"|" + _IDS, re.VERBOSE | re.IGNORECASE)
 _ERROR = re.compile(
     rb"""\W{0,8}(?:[\w.]{0,60}(?:error|exception)\b(?!s|\W{1,4}(?:null|false|none|0)\b)
     |traceback\b|fatal\b|failed\b|invalid\b)""",
@@ -88,7 +95,8 @@ def tokens_in(size: int) -> int:
 def chunks_of(data: bytes) -> list[bytes]:
     """Lines or, where lines are long, fields and sentences."""
     if len(data) > 2 * SAMPLE_BYTES:
-        data = data[:SAMPLE_BYTES] + data[-SAMPLE_BYTES:]
+        # The digest stands for the middle, so that a change there is still a change.
+        data = b"%b\n%d.\n%b" % (data[:SAMPLE_BYTES], digest(data), data[-SAMPLE_BYTES:])
     lines = data.split(b"\n")
     if len(data) <= LONG_LINE_BYTES * len(lines):
         return lines
@@ -101,19 +109,32 @@ def sentences_of(data: bytes) -> Iterable[bytes]:
     return filter(None, (line.strip(b" .") for line in chunks_of(data.replace(b". ", b"\n"))))
 
 
-def without_chance(data: bytes) -> bytes:
-    """The text less its times, durations, process ids and random ids."""
-    return _VOLATILE.sub(b"", data)
+def without_chance(data: bytes, *, failure: bool) -> bytes:
+    """The text less its times and, in a failure, its process and random ids. A success's new id is news."""
+    return (_BY_CHANCE_IN_FAILURES if failure else _BY_CHANCE).sub(b"", data)
 
 
-def differ_only_by_chance(ours: list[bytes], theirs: list[bytes]) -> bool:
+def differ_only_by_chance(ours: list[bytes], theirs: list[bytes], *, failure: bool) -> bool:
     """Looks only at chunks that differ, and only up to the first real difference, as the search is slow."""
     if len(ours) != len(theirs):
         return False
     for our, their in zip(ours, theirs, strict=True):
-        if our != their and without_chance(our) != without_chance(their):
+        if our != their and (
+            len(our) > LONGEST_COMPARED_BYTES
+            or without_chance(our, failure=failure) != without_chance(their, failure=failure)
+        ):
             return False
     return True
+
+
+def without_echo(lines: list[bytes], arguments: Any) -> list[bytes]:
+    """A search's result less the heading, or last field, that quotes the query and so is always new."""
+    values = arguments.values() if isinstance(arguments, dict) else [arguments]
+    queries = [as_bytes(value) for value in values if isinstance(value, str) and value]
+    for at in (0, -1) if lines[-1].endswith(b"}") else (0,):
+        if len(lines) > 1 and any(query in lines[at] for query in queries):
+            return lines[1:] if at == 0 else lines[:-1]
+    return lines
 
 
 def opens_like_error(head: bytes) -> bool:

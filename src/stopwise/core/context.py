@@ -45,8 +45,10 @@ class Context(Struct):
             lines, head = [b"%d" % digest(data)], b"binary"
             tokens = min(content.BINARY_TOKENS, content.tokens_in(len(data)))
 
+        call_head = request[: len(call.name) + CALL_HEAD_BYTES].lower()
+        search = call.chunk_ids is not None or content.searches(call_head)
         if call.chunk_ids is None:
-            found = set(map(digest, lines))
+            found = set(map(digest, content.without_echo(lines, call.arguments) if search else lines))
             found.discard(_BLANK)
             chunks = len(found)
         else:
@@ -61,11 +63,11 @@ class Context(Struct):
         error = content.opens_like_error(head) if call.error is None else bool(call.error)
         empty = not chunks or (call.chunk_ids is None and short and content.says_nothing(head))
         repeat = first_call != number
-        call_head = request[: len(call.name) + CALL_HEAD_BYTES].lower()
+        failure = error or b"fail" in head or b"error" in head
         return CallSignals(
             call.name,
             first_call,
-            self._number_of_result(data, lines, first_call, number),
+            self._number_of_result(data, lines, first_call, number, failure),
             tokens,
             chunks,
             len(self.chunks) - known,
@@ -73,18 +75,24 @@ class Context(Struct):
             repeat,
             error,
             empty,
-            call.chunk_ids is not None or content.searches(call_head),
+            search,
             repeat
             and not error
             and (content.says_to_wait(head, short=short) or (short and content.sleeps(call_head))),
         )
 
-    def _number_of_result(self, data: bytes, lines: list[bytes], call: int, number: int) -> int:
+    def _number_of_result(
+        self, data: bytes, lines: list[bytes], call: int, number: int, failure: bool
+    ) -> int:
         key = digest(data)
         result = self.results.get(key)
         versions = self.recent.pop(call, [])
         if result is None:
-            alike = (known for known, other in versions if content.differ_only_by_chance(lines, other))
+            alike = (
+                known
+                for known, other in versions
+                if content.differ_only_by_chance(lines, other, failure=failure)
+            )
             result = self.results[key] = next(alike, number)
         if all(known != result for known, _ in versions):
             versions = [(result, lines), *versions[: VERSIONS_PER_CALL - 1]]

@@ -13,8 +13,9 @@ from stopwise.core.rule import Memory, Rule
 from stopwise.core.signals import Signals
 from stopwise.core.verdict import INCOMPLETE, VIOLATION
 
-# A nudge has worked once its rule stays quiet this long: three rounds of the longest cycle looked for.
-FORGIVEN_AFTER = 30
+# A nudge has worked once its rule stays quiet for this many steps. With longer, the harmless relapses of a
+# long run would add up to a stop.
+FORGIVEN_AFTER = 3
 
 
 class Watch(Struct):

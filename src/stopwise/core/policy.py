@@ -18,7 +18,7 @@ DEFAULT_RULES = AnyOf.of(
     builtin.Cycle(),
     builtin.RepeatedResult(),
     builtin.RepeatedText(),
-    builtin.Stagnation(searches_only=True),
+    builtin.Stagnation(threshold=0.2, searches_only=True),
     builtin.LongWait(),
 )
 

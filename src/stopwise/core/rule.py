@@ -75,6 +75,9 @@ class Rule(Struct, frozen=True, tag_field="rule", tag=tag_of, forbid_unknown_fie
         changed: Rule = change(self)
         return changed
 
+    def __bool__(self) -> bool:
+        raise TypeError("combine rules with | and &; `or` and `and` would drop one of them")
+
     def __or__(self, other: "Rule") -> "AnyOf":
         return AnyOf.of(self, other)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import structs
 
@@ -14,12 +14,10 @@ from stopwise.core.signals import Signals
 from stopwise.core.state import Note, State
 from stopwise.core.step import Estimate, Step
 from stopwise.core.verdict import COMPLETE, INCOMPLETE, VIOLATION, Verdict
+from stopwise.live.checkpoint import Checkpoint
 from stopwise.live.run import Run
 from stopwise.verify.base import Verifier
 from stopwise.verify.calling import call, is_async
-
-if TYPE_CHECKING:
-    from stopwise.live.checkpoint import Checkpoint
 
 T = TypeVar("T")
 
@@ -45,7 +43,7 @@ class _Deadline(Exception):
 
 class Attempt:
     def __init__(
-        self, agent: Agent, run: Run, state: State, good: State, checkpoint: "Checkpoint | None"
+        self, agent: Agent, run: Run, state: State, good: State, checkpoint: Checkpoint | None
     ) -> None:
         self.agent, self.run, self.state, self.good, self.checkpoint = agent, run, state, good, checkpoint
         self.answer: Any = None
@@ -245,6 +243,6 @@ class Attempt:
             self.run.call_lost()
         self._save()
         outcome = self.run.finish(self.answer, error, state=self.state, **self.details)
-        if self.checkpoint is not None:
-            self.checkpoint.close(remove=bool(outcome))
+        if outcome and self.checkpoint is not None:
+            self.checkpoint.path.unlink(missing_ok=True)
         return outcome

@@ -1,30 +1,33 @@
 """A journal of a run's state, from which a killed run resumes. Each entry holds only what changed."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple, Self, cast
 
 import msgspec
-from filelock import FileLock, Timeout
 from msgspec import Struct
 
 from stopwise.core.errors import InputError
+from stopwise.core.outcome import Outcome
 from stopwise.core.signals import Signals
 from stopwise.core.state import Change, Note, State
 from stopwise.live.opening import Resumed
+from stopwise.live.options import RunOptions
 from stopwise.live.run import Run
-from stopwise.wire.files import StrPath, append, file_name
+from stopwise.wire.files import append
 
 CHECKPOINT_VERSION = 1
 SUFFIX = ".checkpoint"
 _SIZE_BYTES = 8
+_NAMES = ("run_id", "task_id", "workflow", "tenant")
 
 
 class Header(Struct, frozen=True):
     stopwise_checkpoint: int
-    run_id: str
-    task_id: str | None = None
-    workflow: str | None = None
-    tenant: str | None = None
+    names: dict[str, str]
+    """The run's id, and those of its task, workflow and tenant."""
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
@@ -38,76 +41,82 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     """The step that led here, in case the kill came before it was recorded."""
 
 
-class Saved(Struct, frozen=True):
-    """Where a checkpoint leaves off."""
+class Saved(NamedTuple):
+    """Where a run left off."""
 
-    header: Header
+    names: RunOptions
     state: State
     good: State
-    last: Entry
+    resumed: Resumed
+    signals: Signals | None = None
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Saved":
+        if outcome or outcome.state is None:
+            raise InputError(
+                f"only an unfinished run of an AgentLoop can resume; this one is {outcome.status}"
+            )
+        names = RunOptions(run_id=outcome.run_id, task_id=outcome.task_id)
+        return cls(
+            names, outcome.state, outcome.state, Resumed(outcome.spent, outcome.granted, outcome.shadow)
+        )
 
 
 class Checkpoint:
-    """Holds a lock, so that no two processes carry on the same run."""
+    """Its `with` block holds a lock, so that no two processes carry on the same run."""
 
     def __init__(self, path: Path) -> None:
+        from filelock import FileLock
+
         self.path = path.absolute()
         self._written = State()
         self._size = 0
         self._lock = FileLock(f"{self.path}.lock", blocking=False, thread_local=False, mode=0o600)
+
+    def __enter__(self) -> Self:
         try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock.acquire()
-        except Timeout:
-            raise InputError("this run is still going on, in another task or process", path) from None
-
-    @classmethod
-    def of(cls, folder: StrPath, run_id: str) -> "Checkpoint":
-        try:
-            Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
-            return cls(Path(folder, file_name(run_id, SUFFIX)))
+        except TimeoutError:
+            raise InputError("this run is still going on, in another task or process", self.path) from None
         except OSError as error:
-            raise InputError(f"cannot hold checkpoints: {error.strerror}", folder) from None
+            raise InputError(f"cannot hold checkpoints: {error.strerror}", self.path.parent) from None
+        return self
 
-    def begin(self, run: Run) -> None:
-        if not self._size:
-            names = (run.options.get("task_id"), run.options.get("workflow"), run.options.get("tenant"))
-            self._append(Header(CHECKPOINT_VERSION, run.run_id, *(name and str(name) for name in names)))
+    def __exit__(self, *_: object) -> None:
+        with suppress(OSError):
+            Path(self._lock.lock_file).unlink()
+        self._lock.release()
 
     def load(self) -> Saved | None:
         """What it holds, if anything. Later entries follow on from that."""
-        frames = self._frames()
+        frames, saved = self._frames(), None
         try:
-            if (first := next(frames, None)) is None:
-                return None
-            header = msgspec.msgpack.decode(first, type=Header)
-            if header.stopwise_checkpoint != CHECKPOINT_VERSION:
-                found = header.stopwise_checkpoint
-                raise InputError(f"this stopwise reads version {CHECKPOINT_VERSION}, not {found}", self.path)
-            saved = None
+            for first in islice(frames, 1):
+                header = msgspec.msgpack.decode(first, type=Header)
+                if (found := header.stopwise_checkpoint) != CHECKPOINT_VERSION:
+                    raise InputError(
+                        f"this stopwise reads version {CHECKPOINT_VERSION}, not {found}", self.path
+                    )
             for frame in frames:
                 entry = msgspec.msgpack.decode(frame, type=Entry)
-                state = self._written = self._written.changed(entry.change).stamped(
-                    entry.version, notes=entry.notes
-                )
-                saved = Saved(header, state, state if entry.good or saved is None else saved.good, entry)
+                state = self._written.changed(entry.change).stamped(entry.version, notes=entry.notes)
+                good = state if entry.good or saved is None else saved.good
+                saved = Saved(cast(RunOptions, header.names), state, good, entry.resumed, entry.signals)
+                self._written = state
         except msgspec.DecodeError as error:
             raise InputError(f"this is not a checkpoint, or it is damaged: {error}", self.path) from None
         return saved
 
     def write(self, run: Run, state: State, *, good: bool, signals: Signals | None = None) -> None:
+        if not self._size:
+            names = {key: str(name) for key in _NAMES if (name := run.options.get(key)) is not None}
+            self._append(Header(CHECKPOINT_VERSION, names))
         engine = run.progress.engine
         resumed = Resumed(run.spent, engine.allowance.as_grant(), engine.shadow)
         signals = signals and msgspec.structs.replace(signals, content=None)
-        self.begin(run)
         self._append(Entry(state.since(self._written), state.version, resumed, state.notes, good, signals))
         self._written = state
-
-    def close(self, *, remove: bool) -> None:
-        if remove:
-            self.path.unlink(missing_ok=True)
-        self._lock.release()
-        if not self.path.exists():
-            Path(self._lock.lock_file).unlink(missing_ok=True)
 
     def _append(self, item: Header | Entry) -> None:
         frame = msgspec.msgpack.encode(item)

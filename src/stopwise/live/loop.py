@@ -1,8 +1,9 @@
 """`AgentLoop`: the settings of a verified loop, and the ways to start and resume it."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from stopwise.core.errors import InputError
 from stopwise.core.events import Grant
@@ -12,15 +13,13 @@ from stopwise.core.state import State
 from stopwise.core.step import Estimate
 from stopwise.core.verdict import Verdict
 from stopwise.live.attempt import Agent, Attempt
-from stopwise.live.opening import Resumed, new_run_id
+from stopwise.live.checkpoint import SUFFIX, Checkpoint, Saved
+from stopwise.live.opening import new_run_id
 from stopwise.live.options import RunOptions, refuse_unknown
 from stopwise.live.run import Run
 from stopwise.verify.base import VerifierLike, as_verifier
 from stopwise.verify.calling import run_sync
-from stopwise.wire.files import StrPath
-
-if TYPE_CHECKING:
-    from stopwise.live.checkpoint import Checkpoint
+from stopwise.wire.files import StrPath, file_name
 
 
 class AgentLoop:
@@ -67,55 +66,36 @@ class AgentLoop:
             raise InputError("finish_when_complete is refused: the verifier passes before any work is done")
         options = self._options | options
         run_id = options["run_id"] = str(options.get("run_id") or new_run_id())
-        checkpoint = self._checkpoint_of(run_id)
-        if checkpoint is not None and checkpoint.path.exists():
-            checkpoint.close(remove=False)
-            raise InputError("this run has a checkpoint; resume it, or use another run_id", checkpoint.path)
-        return await Attempt(
-            self._agent, self._start(options, None, checkpoint), start, start, checkpoint
-        ).go()
+        with self._checkpoint_of(run_id) as checkpoint:
+            if checkpoint is not None and checkpoint.path.exists():
+                raise InputError(
+                    "this run has a checkpoint; resume it, or use another run_id", checkpoint.path
+                )
+            return await Attempt(self._agent, Run(self.policy, options), start, start, checkpoint).go()
 
     async def resume(
         self, source: Outcome | StrPath, grant: Grant | None = None, **options: Unpack[RunOptions]
     ) -> Outcome:
         """Go on from an outcome or a checkpoint file, with the spend intact. `grant` raises the limits."""
-        from stopwise.live.checkpoint import Checkpoint
-
-        if isinstance(source, Outcome) and (source or source.state is None):
-            raise InputError(
-                f"only an unfinished run of an AgentLoop can resume; this one is {source.status}"
-            )
-        if not isinstance(source, Outcome) and not Path(source).is_file():
-            raise InputError("there is no such checkpoint", source)
-        checkpoint = (
-            self._checkpoint_of(source.run_id) if isinstance(source, Outcome) else Checkpoint(Path(source))
-        )
-        saved = None if checkpoint is None else checkpoint.load()
-        names: RunOptions
-        if saved is not None:  # it is never behind an outcome, which may already have been resumed once
-            header = saved.header
-            names = {"run_id": header.run_id, "task_id": header.task_id}
-            names |= {"workflow": header.workflow, "tenant": header.tenant}
-            state, good, resumed = saved.state, saved.good, saved.last.resumed
-        elif isinstance(source, Outcome) and source.state is not None:
-            names = {"run_id": source.run_id, "task_id": source.task_id}
-            state, good, resumed = (
-                source.state,
-                source.state,
-                Resumed(source.spent, source.granted, source.shadow),
-            )
+        if isinstance(source, Outcome):
+            known, opened = [Saved.of(source)], self._checkpoint_of(source.run_id)
+        elif Path(source).is_file():
+            known, opened = [], Checkpoint(Path(source))
         else:
-            if checkpoint is not None:
-                checkpoint.close(remove=False)
-            raise InputError(
-                "this checkpoint holds nothing, as the run never began; run the task anew", source
-            )
-        run = self._start(self._options | names | options, resumed, checkpoint)
-        if saved is not None and saved.last.signals is not None:
-            run.trail.write(saved.last.signals)
-        if grant is not None:
-            run.grant(grant)
-        return await Attempt(self._agent, run, state, good, checkpoint).go(check_first=True)
+            raise InputError("there is no such checkpoint", source)
+        with opened as checkpoint:
+            if checkpoint is not None and (on_disk := checkpoint.load()) is not None:
+                known.insert(0, on_disk)
+            if not known:
+                raise InputError("this checkpoint is of a run that never began; run the task anew", source)
+            # An outcome is behind if it was resumed before, and a checkpoint if the disk was full.
+            saved = max(known, key=lambda saved: saved.resumed.spent.steps)
+            run = Run(self.policy, self._options | saved.names | options, saved.resumed)
+            if saved.signals is not None:
+                run.trail.write(saved.signals)
+            if grant is not None:
+                run.grant(grant)
+            return await Attempt(self._agent, run, saved.state, saved.good, checkpoint).go(check_first=True)
 
     def run_sync(self, state: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]) -> Outcome:
         return run_sync(self.run(state, **options))
@@ -127,21 +107,11 @@ class AgentLoop:
 
     def checkpoints(self) -> list[Path]:
         """Those of the runs that have not finished."""
-        from stopwise.live.checkpoint import SUFFIX
-
         return [] if self._folder is None else sorted(Path(self._folder).glob(f"*{SUFFIX}"))
 
-    def _checkpoint_of(self, run_id: str) -> "Checkpoint | None":
-        if self._folder is None:
-            return None
-        from stopwise.live.checkpoint import Checkpoint
-
-        return Checkpoint.of(self._folder, run_id)
-
-    def _start(self, options: RunOptions, resumed: Resumed | None, checkpoint: "Checkpoint | None") -> Run:
-        try:
-            return Run(self.policy, options, resumed)
-        except BaseException:
-            if checkpoint is not None:
-                checkpoint.close(remove=False)
-            raise
+    def _checkpoint_of(self, run_id: str) -> AbstractContextManager[Checkpoint | None]:
+        return (
+            nullcontext()
+            if self._folder is None
+            else Checkpoint(Path(self._folder, file_name(run_id, SUFFIX)))
+        )

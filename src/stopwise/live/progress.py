@@ -47,7 +47,9 @@ class Progress(Struct, kw_only=True):
         if (claimed or self.verdicts[-1:] != [verdict]) and (verdict.reason or verdict.verifier):
             self.verdicts.append(verdict)
         step = self.tracker.steps
-        words = without_chance(as_bytes(f"{verdict.status} {verdict.reason} {verdict.feedback}"))
+        words = without_chance(
+            as_bytes(f"{verdict.status} {verdict.reason} {verdict.feedback}"), failure=True
+        )
         first = self.reasons.setdefault(xxh3_64_intdigest(words), step)
         if verdict.status is VIOLATION:
             self.violation = verdict

@@ -64,7 +64,7 @@ class Tests(Command):
             argv = [word.replace(PLACEHOLDER, str(own_report)) for word in self.argv]
             status, output = await run_process(argv, self.cwd, self.env)
             fresh = [f for f in files_matching(pattern, self.cwd) if f.stat().st_mtime_ns != old.get(f)]
-            cases = [case for file in fresh if file.suffix == ".xml" for case in _cases(file)]
+            cases = [case for file in fresh for case in _cases(file)]
 
         failed = [case.name for case in cases if case.failed]
         skipped = [case.name for case in cases if case.skipped]

@@ -31,6 +31,8 @@ class Repeat(ToolRule, frozen=True):
     """The same calls with the same results, `limit` steps in a row."""
 
     limit: int = 4
+    # More than the others have, since this may be a poll whose status is not recognised as one.
+    patience: int = 4
 
     advice = "Calling it again will not help. Use the result that you have, or do something different."
 
@@ -45,6 +47,7 @@ class RepeatedError(ToolRule, frozen=True):
     """The same call fails with the same error, `limit` steps in a row."""
 
     limit: int = 3
+    patience: int = 1
     any_arguments: bool = False
     """Count the same error also when the arguments change."""
 
@@ -83,9 +86,9 @@ class RepeatedResult(ToolRule, frozen=True):
 class Cycle(ToolRule, frozen=True):
     """The same 2 to `longest` steps with the same results, `limit` times round."""
 
-    limit: int = 3
+    limit: int = 2
+    patience: int = 3
     longest: int = 10
-    patience: int = 4
 
     advice = "You are going in circles. Break the pattern, or finish with what you have."
 
@@ -115,22 +118,22 @@ class Cycle(ToolRule, frozen=True):
 
 
 class LongWait(ToolRule, frozen=True):
-    """The agent only sleeps and polls a job that is still under way, for `limit` steps in a row."""
+    """No new call and no new result for `limit` steps in a row, as in a wait for a job that is stuck."""
 
     limit: int = 30
     patience: int = 90
 
-    advice = "Wait longer between checks, find out whether the job is stuck, or report that it still runs."
+    advice = "If you are waiting, check less often or find out whether the job is stuck. Otherwise, move on."
 
     def score(self, signals: Signals, memory: Memory) -> float:
-        calls = self.watched(signals)
+        calls, earlier = self.watched(signals), signals.tool_calls - len(signals.calls)
         for call in calls:
-            if not call.waiting or call.result == signals.tool_calls:  # a result never seen is progress
+            if not call.repeat or call.result > earlier:
                 return in_a_row(memory, None)
         return in_a_row(memory, bool(calls))
 
     def explain(self, signals: Signals, memory: Memory, score: float) -> str:
-        return f"the agent has only waited, with no change, for {score:g} steps"
+        return f"nothing has changed for {score:g} steps"
 
 
 class RepeatedText(Rule, frozen=True):

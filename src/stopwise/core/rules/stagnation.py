@@ -12,7 +12,7 @@ class Stagnation(ToolRule, frozen=True, kw_only=True):
     """Novelty is under `threshold` in `limit` of the last `window` steps; by default, in all of them."""
 
     limit: int = 0
-    threshold: float = 0.1
+    threshold: float = 0.05
     window: int = 5
     patience: int = 3
     searches_only: bool = False
