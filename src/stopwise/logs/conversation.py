@@ -20,6 +20,7 @@ _INJECTED = (
     "<task-notification>",
     "<local-command-",
     "<turn_aborted>",
+    "# AGENTS.md instructions",
     "<tool_response>",
     "<tool_result>",
     "Observation:",
@@ -44,6 +45,7 @@ class Conversation:
         self._add = add
         self._prompts: list[str] = []
         self._human = self._begun = False
+        self._before: tuple[str, bool, bool] | None = None
 
     def hear(self, text: str, *, human: bool = False) -> None:
         """Text other than a tool's result enters the context."""
@@ -53,13 +55,24 @@ class Conversation:
 
     def reply(self, step: Step, call_id: str | None = None) -> None:
         self.close()
+        self.begin()
+        self.step, self.call_id = step, call_id
+
+    def begin(self) -> None:
+        """With `end`, in place of `reply` for a reply that is logged bit by bit."""
+        self._before = None
         if self._prompts or self._human or self.compacted:
-            prompt = "\n".join(self._prompts)
-            step = structs.replace(
-                step, prompt=prompt, after_human=self._human, after_compaction=self.compacted and self._begun
-            )
+            self._before = "\n".join(self._prompts), self._human, self.compacted and self._begun
             self._prompts, self._human, self.compacted = [], False, False
-        self.step, self.call_id, self._begun = step, call_id, True
+        self._begun, self.results = True, []
+
+    def end(self, step: Step, call_id: str | None) -> None:
+        if self._before is not None:
+            prompt, human, compacted = self._before
+            step = structs.replace(step, prompt=prompt, after_human=human, after_compaction=compacted)
+        if self.results:
+            step = structs.replace(step, calls=answered(step.calls, self.results))
+        self._add(step, call_id)
 
     def amend(self, **fields: Any) -> None:
         """Change the latest step."""
@@ -86,7 +99,5 @@ class Conversation:
 
     def close(self) -> None:
         if self.step is not None:
-            if self.results:
-                self.step = structs.replace(self.step, calls=answered(self.step.calls, self.results))
-            self._add(self.step, self.call_id)
-        self.step, self.results = None, []
+            self.end(self.step, self.call_id)
+            self.step = None

@@ -44,6 +44,8 @@ class Part(Struct, kw_only=True):
     """What it was put together from, if its records may lie in several files."""
     call_keys: list[int] = []
     """For each step, a hash of the provider's id for the call, or 0."""
+    original: bool = False
+    """The log says that it is no fork, so its calls are its own even where another run has their keys."""
     parent_id: str | None = None
     child_ids: list[str] = []
 

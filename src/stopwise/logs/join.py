@@ -54,12 +54,12 @@ def _without_replayed_calls(parts: list[Part]) -> list[Part]:
     """A forked or resumed session repeats its parent's calls. They stay with the run that made them."""
 
     def age(part: Part) -> tuple[bool, float, float]:
-        return part.parent_id is not None, part.run.started_at or inf, part.run.spent.seconds or 0
+        return not part.original, part.run.started_at or inf, part.run.spent.seconds or 0
 
     counted: set[int] = set()
     emptied = set()
     for part in sorted(parts, key=age):
-        if not counted.isdisjoint(part.call_keys):
+        if not part.original and not counted.isdisjoint(part.call_keys):
             own = [
                 step for step, key in zip(part.run.steps, part.call_keys, strict=True) if key not in counted
             ]

@@ -1,0 +1,147 @@
+"""Logged calls to OpenAI chat, OpenAI Responses or Anthropic: responses, with or without their requests."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct, convert
+from msgspec.structs import replace
+from xxhash import xxh3_64_hexdigest
+
+from stopwise.core.content import as_bytes
+from stopwise.core.step import Step
+from stopwise.logs.conversation import Conversation
+from stopwise.logs.draft import Draft, unix_time
+from stopwise.logs.source import Format, Source
+from stopwise.wire.messages import Content, Message, text_in
+from stopwise.wire.responses import Response
+
+RUN_IDS = ("run_id", "session_id", "conversation_id", "trace_id", "task_id")
+
+
+class _Request(Struct):
+    model: str | None = None
+    messages: list[Message] = []
+    input: str | list[Message] | None = None
+    system: Content = None
+    instructions: Content = None
+    previous_response_id: str | None = None
+
+    def history(self) -> list[Message]:
+        return (
+            [Message("user", content=self.input)]
+            if isinstance(self.input, str)
+            else self.input or self.messages
+        )
+
+
+class _Thread:
+    def __init__(self, draft: Draft, opening: str) -> None:
+        self.draft, self.opening = draft, opening
+        self.conversation = Conversation(draft.add)
+        self.sent = 0
+        """The number of messages in its latest request."""
+
+
+def _is_response(body: Any) -> bool:
+    return isinstance(body, dict) and (
+        body.get("object") in ("chat.completion", "response")
+        or (body.get("type") == "message" and "usage" in body)
+        or (isinstance(body.get("choices"), list) and "usage" in body)
+    )
+
+
+def _body(record: dict[str, Any], name: str) -> Any:
+    """Batch results and HTTP logs keep it one level further down."""
+    found = record.get(name)
+    return found.get("body", found) if isinstance(found, dict) else found
+
+
+def _mark(step: Step) -> str:
+    """What shows, in a later request, that it goes on from this reply."""
+    last = step.calls[-1] if step.calls else None
+    return xxh3_64_hexdigest(as_bytes([last.id, last.name, last.arguments] if last else step.text.strip()))
+
+
+class _Threads:
+    """Requests repeat earlier turns, so each belongs to the run whose latest reply it holds."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.all: list[_Thread] = []
+        self.named: dict[str, _Thread] = {}
+        self.waiting: dict[str, list[_Thread]] = {}
+        self.seen: set[str] = set()
+
+    def take(self, record: dict[str, Any], body: dict[str, Any]) -> None:
+        response = convert(body, Response, strict=False)
+        request = convert(_body(record, "request") or {}, _Request, strict=False)
+        history = request.history()
+        name = next((str(record[key]) for key in RUN_IDS if record.get(key) is not None), None)
+        first = next((message.text() for message in history if message.role == "user"), "")
+        opening = xxh3_64_hexdigest(as_bytes(first))
+        # Without a name or a history, nothing ties a call to those in other files.
+        key = name or (opening if history and not request.previous_response_id else self.source.file.address)
+        step = response.step()
+        call = f"{response.id} {step.usage} {_mark(step)}"
+        if not self.source.holds(key) or (response.id and call in self.seen):
+            return
+        self.seen.add(call)
+
+        thread, known = self._continued(request, history, opening)
+        if name or not (history or thread):
+            thread = self.named.get(key)
+        if thread is None:
+            thread, known = _Thread(self.source.run(name, key), opening), 0
+            thread.draft.run.task_id = str(record.get("task_id") or "")
+            thread.conversation.hear(text_in(request.system or request.instructions))
+            self.all.append(thread)
+            self.named[key] = thread
+        conversation = thread.conversation
+        for said in conversation.replies(history[known:]):  # turns that the program made up, or did not log
+            conversation.hear("\n".join(message.text() for message in said))
+        conversation.compacted = len(history) < thread.sent and not request.previous_response_id
+        thread.sent = len(history)
+        when = unix_time(record.get("timestamp") or response.created or response.created_at)
+        conversation.reply(
+            replace(step, model=step.model or request.model, ended_at=when), response.id and call
+        )
+        for mark in (_mark(step), response.id or ""):
+            self.waiting.setdefault(mark, []).append(thread)
+
+    def _continued(
+        self, request: _Request, history: list[Message], opening: str
+    ) -> tuple[_Thread | None, int]:
+        """The run that a request goes on from, and how many of its messages that run has had."""
+        if request.previous_response_id and (threads := self.waiting.get(request.previous_response_id)):
+            return threads[-1], 0
+        for place in reversed(range(len(history))):
+            if history[place].from_model:
+                step = Response().step([history[place]])
+                threads = self.waiting.get(_mark(step), [])
+                # A call's id is proof enough where the start of the history has been dropped.
+                fitting = [each for each in threads if each.opening == opening] or threads * bool(step.calls)
+                if fitting:
+                    latest = (each for each in fitting if each.sent <= place)
+                    return next(latest, fitting[-1]), place + 1
+        return None, 0
+
+
+def read(source: Source) -> Iterator[Draft]:
+    threads = _Threads(source)
+    for record in source.records(dict[str, Any]):
+        with source.skipping():
+            body = record if _is_response(record) else _body(record, "response")
+            if _is_response(body):
+                threads.take(record, body)
+            else:
+                source.skip("the record holds no response, as when a call has failed")
+    for thread in threads.all:
+        thread.conversation.close()
+        yield thread.draft
+
+
+FORMAT = Format(
+    name="OpenAI or Anthropic calls",
+    recognises=lambda record: _is_response(record) or _is_response(_body(record, "response")),
+    read=read,
+)
