@@ -11,27 +11,26 @@ import numpy as np
 from scipy.special import betaincinv
 from xxhash import xxh3_64_intdigest
 
-from stopwise.analysis.clauses import Ints
+from stopwise.analysis.clauses import Flags, Ints
 from stopwise.analysis.loss import Evidence
 from stopwise.logs.run import LoggedRun
 
 
 def draw(*names: object) -> float:
-    """A random number from 0 to 1 that is fixed by these names, so that the order of files changes nothing."""
+    """A random number from 0 to 1, fixed by these names so that the order of files changes nothing."""
     return xxh3_64_intdigest(ascii(names).encode()) / 2**64
 
 
-def witnesses(runs: Sequence[LoggedRun], known: Evidence, seed: int = 0) -> Ints:
-    """Their places in `runs`, in a random order. A run that was cut short might have resolved, so it counts.
+def thinned(runs: Sequence[LoggedRun], known: Evidence, seed: int = 0) -> Flags:
+    """Runs drawn in proportion to their weights, so that each has had the same chance of being here."""
+    draws = np.array([draw(seed, "thin", run.run_id) for run in runs])
+    kept: Flags = draws * known.weight.max(initial=0) < known.weight
+    return kept
 
-    Runs of unequal weight are first thinned, until each has had the same chance of being here.
-    """
-    heaviest = known.weight.max(initial=0)
-    eligible = [
-        index
-        for index in np.flatnonzero(known.resolved | known.unknown).tolist()
-        if draw(seed, "thin", runs[index].run_id) * heaviest < known.weight[index]
-    ]
+
+def witnesses(runs: Sequence[LoggedRun], known: Evidence, seed: int = 0) -> Ints:
+    """Their places in `runs`, in a random order. A run cut short might have resolved, so it counts."""
+    eligible = np.flatnonzero((known.resolved | known.unknown) & thinned(runs, known, seed)).tolist()
     eligible.sort(key=lambda index: draw(seed, "run", runs[index].run_id))
     of_task = {runs[index].task_id: index for index in eligible}
     return np.array([of_task[task] for task in sorted(of_task, key=lambda task: draw(seed, task))], dtype=int)

@@ -1,5 +1,6 @@
 """The built-in rules. Importing a rule's class is what makes it known to policy files."""
 
+from stopwise.core.rules.learned import Learned as Learned
 from stopwise.core.rules.limits import MaxCost as MaxCost
 from stopwise.core.rules.limits import MaxSeconds as MaxSeconds
 from stopwise.core.rules.limits import MaxSteps as MaxSteps
@@ -11,4 +12,5 @@ from stopwise.core.rules.loops import Repeat as Repeat
 from stopwise.core.rules.loops import RepeatedError as RepeatedError
 from stopwise.core.rules.loops import RepeatedResult as RepeatedResult
 from stopwise.core.rules.loops import RepeatedText as RepeatedText
+from stopwise.core.rules.soft_cap import SoftCap as SoftCap
 from stopwise.core.rules.stagnation import Stagnation as Stagnation

@@ -1,0 +1,90 @@
+"""Sets a candidate's limit on tasks that had no part in fitting or choosing it.
+
+The backstop and then the limit are tightened in an order that was fixed beforehand, and only while the bound
+holds. Such a search spends no confidence, however many limits it passes (Learn then Test, arXiv 2110.01052).
+"""
+
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+
+from stopwise.analysis import bound
+from stopwise.analysis.clauses import Flags, Floats, Ints
+from stopwise.analysis.tuning.aftermath import Aftermath
+from stopwise.analysis.tuning.candidates import CAP_NAMES, Candidate, cap
+from stopwise.analysis.tuning.sample import Sample
+from stopwise.core.rule import Rule
+from stopwise.core.rules import MaxSteps
+
+# The bound gains little from more, while the choice and the fit do.
+CERTIFYING_SHARE = 0.65
+MOST_LIMITS_TRIED = 20
+
+
+class Split(Struct, frozen=True, kw_only=True):
+    """Only resolved runs can be lost, so the tasks that have none all go to fitting."""
+
+    sample: Sample
+    max_loss: float
+    witnesses: Ints
+    allowed: int
+    """How many of them may be lost."""
+    unseen: Flags
+    """The runs of their tasks."""
+    fitting: Sample
+
+    @classmethod
+    def of(cls, sample: Sample, witnesses: Ints, max_loss: float, confidence: float) -> Self:
+        """Certifies on the fewest tasks that allow some number of losses, since one more would be wasted."""
+        allowed = max(bound.allowed_losses(round(CERTIFYING_SHARE * len(witnesses)), max_loss, confidence), 0)
+        held, spare = np.split(witnesses, [bound.tasks_needed(allowed, max_loss, confidence)])
+        unseen = np.isin(sample.task, sample.task[held])
+        # The spare tasks stand in for the held ones, so that resolved runs keep their share.
+        factor = np.where(
+            np.isin(sample.task, sample.task[spare]), len(witnesses) / max(len(spare), 1), ~unseen
+        )
+        fitting = sample.reweighted(factor)
+        return cls(
+            sample=sample, max_loss=max_loss, witnesses=held, allowed=allowed, unseen=unseen, fitting=fitting
+        )
+
+    def highest_kept(self, scores: Floats) -> float:
+        """Every limit above this is certified. It is infinite if none is."""
+        peaks = np.where(self.sample.known.unknown, np.inf, self.sample.peaks(scores))
+        by_task = np.sort(peaks[self.witnesses])[-1 - self.allowed]
+        # So that a lucky draw of witnesses cannot hide a loss that the tasks' other runs show.
+        (by_run,) = self.sample.reweighted(self.unseen).highest_kept(scores, [self.max_loss])
+        return float(max(by_task, by_run))
+
+
+class Certified(Struct, frozen=True, kw_only=True):
+    candidate: Candidate
+    limit: float
+    backstop: int
+
+    def stops(self, sample: Sample) -> Ints:
+        return sample.stops(self.candidate.within(self.backstop, sample), self.limit)
+
+    def rules(self, holdout: bool) -> Rule:
+        """A step cap is its own backstop, unless holdout runs must be able to pass it."""
+        if self.candidate.name == CAP_NAMES["steps"] and not (holdout and self.limit < self.backstop):
+            return MaxSteps(min(int(self.limit), self.backstop))
+        return self.candidate.at(self.limit) | MaxSteps(self.backstop)
+
+
+def certify(candidate: Candidate, backstop: int, split: Split, aftermath: Aftermath) -> Certified:
+    """The certified limit that saves most. If there is none, the backstop rises and stands alone."""
+    sample = split.sample
+    scores = candidate.within(backstop, sample)
+    lowest = split.highest_kept(scores)
+    if lowest == np.inf:
+        steps = cap(sample, "steps")
+        backstop = max(backstop, int(steps.limit_above(split.highest_kept(steps.scores))))
+        return Certified(candidate=steps, limit=backstop, backstop=backstop)
+    peaks = sample.peaks(scores)
+    higher = np.append(peaks[np.isfinite(peaks) & (peaks > lowest)], max(lowest, 0))
+    tried = np.quantile(higher, np.linspace(1, 0, MOST_LIMITS_TRIED), method="inverted_cdf")
+    limits = map(candidate.limit_above, tried.tolist())
+    limit = max(limits, key=lambda limit: aftermath.net_share(sample, sample.stops(scores, limit)))
+    return Certified(candidate=candidate, limit=limit, backstop=backstop)

@@ -1,0 +1,91 @@
+"""Chooses a candidate and a backstop from the tasks that are there for fitting."""
+
+from collections.abc import Iterable
+from math import ceil
+
+import numpy as np
+from msgspec import Struct
+
+from stopwise.analysis.tuning import candidates
+from stopwise.analysis.tuning.aftermath import Aftermath
+from stopwise.analysis.tuning.candidates import Candidate
+from stopwise.analysis.tuning.sample import Sample
+from stopwise.core.policy import PolicyData
+
+# The saving at one loss hangs on a few runs, so candidates are compared over these multiples of it.
+LOSSES_COMPARED = np.linspace(0.4, 2, 9)
+# What a candidate must save beyond the cap on spend. Among many, some look good by luck alone.
+LEARNED_MARGIN = 0.03
+MARGIN = 0.2
+# With fewer resolved runs, a comparison is mostly noise.
+FEWEST_RESOLVED_TO_CHOOSE = 10
+BACKSTOP_ROOM = 3
+DEFAULT_BACKSTOP = PolicyData().backstop or 0
+
+
+class Judged(Struct, frozen=True):
+    candidate: Candidate
+    net_share: float
+    merit: float
+
+
+def rank(sample: Sample, learned: Iterable[Candidate], max_loss: float, aftermath: Aftermath) -> list[Judged]:
+    """The best first and, among equals, the plainest."""
+    losses = np.minimum(LOSSES_COMPARED * max_loss, 1).tolist()
+
+    def judge(candidate: Candidate, margin: float = MARGIN) -> Judged:
+        nets = [
+            aftermath.net_share(sample, sample.stops(candidate.scores, candidate.limit_above(kept)))
+            if kept < np.inf
+            else 0
+            for kept in sample.highest_kept(candidate.scores, [0, *losses]).tolist()
+        ]
+        # A limit need not use all the loss that it may.
+        net = float(np.maximum.accumulate(nets)[1:].mean())
+        return Judged(candidate, net, net - abs(net) * margin / (1 + margin))
+
+    spend_cap, *other_caps = candidates.caps(sample)
+    ranked = [judge(spend_cap, 0), *map(judge, other_caps)]
+    watchers = [*map(judge, candidates.loop_rules(sample)), *map(judge, candidates.stagnation_rules(sample))]
+    ranked += watchers
+    watcher = max(watchers, key=lambda judged: judged.merit).candidate
+    (harmless,) = sample.highest_kept(watcher.scores, [0])
+    if harmless < np.inf:
+        ranked.append(judge(spend_cap.or_when(watcher, watcher.limit_above(harmless))))
+    gates = (judged.candidate for judged in watchers if judged.candidate.name == candidates.STAGNATION)
+    ranked.append(
+        max(
+            (judge(spend_cap.and_when(gate, 2), 2 * MARGIN) for gate in gates),
+            key=lambda judged: judged.merit,
+        )
+    )
+    ranked += [judge(each, LEARNED_MARGIN + MARGIN * each.unusual) for each in learned]
+    return sorted(ranked, key=lambda judged: -judged.merit)
+
+
+def by_name(ranked: list[Judged]) -> dict[str, float]:
+    """The net saving of the best-ranked candidate of each kind."""
+    shares: dict[str, float] = {}
+    for judged in ranked:
+        shares.setdefault(judged.candidate.name, judged.net_share)
+    return shares
+
+
+def backstop_for(candidate: Candidate, sample: Sample, max_loss: float, holdout: bool) -> int:
+    """From the P95 of needed steps, raised past the longest resolved run that the candidate would keep.
+
+    Holdout runs meet no other limit, so with them it goes past every run, or their loss would be unknown.
+    """
+    counted = sample.weight > 0
+    if not counted.any():
+        return DEFAULT_BACKSTOP
+    if sample.known.known and not holdout:
+        counted &= sample.known.resolved
+        (kept,) = sample.highest_kept(candidate.scores, [max_loss / 2])
+        spared = counted & (sample.peaks(candidate.scores) <= kept)
+    else:
+        spared = counted
+    needed = sample.known.needed
+    longest = max(np.percentile(needed[counted], 95), needed[spared].max())
+    # The fewer runs there are, the likelier it is that the next one is longer than them all.
+    return ceil(float(longest * (1 + BACKSTOP_ROOM / np.sqrt(counted.sum()))))

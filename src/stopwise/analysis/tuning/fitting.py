@@ -1,0 +1,85 @@
+"""Fits the learned rule: two ridge regressions over the steps of logged runs."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from stopwise.analysis.clauses import Flags, Floats
+from stopwise.analysis.tuning.table import FEWEST_TASKS_OF_A_TERM, Table
+from stopwise.core.rules import learned_inputs as inputs
+from stopwise.core.rules.learned import Forecast, Learned
+
+Prior = Mapping[str, tuple[float, float]]
+"""By figure, what one standard deviation of it adds to the log of the spend to come, and to failure."""
+
+# Each is the number of tasks' worth of evidence that pulls weights back. Half or twice as much did alike.
+FIGURE_PENALTY = 120
+WORD_PENALTY = 2
+TOOL_PENALTY = 20
+LEAST_SPREAD = 0.05
+DIGITS = 4
+USUAL_FAILURE_WEIGHT = 0.5
+WORDS_NOTE = (
+    f"This rule holds words from the logs, each of which was in at least {FEWEST_TASKS_OF_A_TERM} tasks. "
+    "Read them before you share this file."
+)
+
+
+class Fit:
+    """Both forecasts, fitted on some rows of a table."""
+
+    def __init__(self, table: Table, rows: Flags, prior: Prior, with_words: bool) -> None:
+        self.table = table
+        weight = table.weight * rows / (table.weight @ rows)
+        self.usual = weight @ table.figures
+        spread = np.sqrt(weight @ (table.figures - self.usual) ** 2)
+        per_spread = (spread > 1e-6) / np.maximum(spread, LEAST_SPREAD)
+        expected = per_spread[:, None] * [prior.get(name, (0, 0)) for name in inputs.FIGURES]
+        word_room = with_words * WORD_PENALTY**-0.5
+        room = [TOOL_PENALTY**-0.5 if kind == inputs.TOOLS else word_room for kind, _ in table.names]
+        # Each weight is measured in how far it may stray from the prior, so one penalty serves for all.
+        scale = np.concatenate([per_spread * FIGURE_PENALTY**-0.5, room])
+        start = np.vstack([expected, np.zeros((len(room), 2))])
+        penalty = 1 / len(np.unique(table.task[rows]))
+
+        def pull(errors: Floats) -> Floats:
+            centred = weight * (errors - weight @ errors)
+            gradient = [centred @ table.figures, table.terms.T @ (table.fading.T @ centred)]
+            return np.asarray(scale * np.concatenate(gradient))
+
+        def curvature(move: Floats) -> Floats:
+            return pull(self._sums(scale * move)) + penalty * move
+
+        # The normal equations are solved without being written out, so memory grows only as the logs do.
+        normal = LinearOperator(shape=(len(scale),) * 2, matvec=curvature, dtype=float)  # type: ignore[call-overload]
+        moves = [cg(normal, pull(errors), rtol=1e-3)[0] for errors in (table.targets - self._sums(start)).T]
+        self.weights = (start + scale[:, None] * np.transpose(moves)).round(DIGITS)
+        self.bases = (weight @ (table.targets - self._sums(self.weights))).round(DIGITS)
+
+    def _sums(self, weights: Floats) -> Floats:
+        table, count = self.table, len(inputs.FIGURES)
+        return np.asarray(table.figures @ weights[:count] + table.fading @ (table.terms @ weights[count:]))
+
+    def forecasts(self) -> Floats:
+        """At each row of the table."""
+        return np.asarray(self._sums(self.weights) + self.bases)
+
+    def rule(self) -> Learned:
+        spend_to_come, failure = map(self._forecast, self.bases.tolist(), self.weights.T.tolist())
+        return Learned(
+            note=WORDS_NOTE if {*spend_to_come.terms, *failure.terms} - {inputs.TOOLS} else "",
+            measure=self.table.measure,
+            failure_weight=USUAL_FAILURE_WEIGHT,
+            usual=dict(zip(inputs.FIGURES, self.usual.round(DIGITS).tolist(), strict=True)),
+            spend_to_come=spend_to_come,
+            failure=failure,
+        )
+
+    def _forecast(self, base: float, weights: list[float]) -> Forecast:
+        count = len(inputs.FIGURES)
+        terms: dict[str, dict[str, float]] = {}
+        for (kind, term), weight in sorted(zip(self.table.names, weights[count:], strict=True)):
+            if weight:
+                terms.setdefault(kind, {})[term] = weight
+        return Forecast(base=base, figures=dict(zip(inputs.FIGURES, weights, strict=False)), terms=terms)

@@ -1,0 +1,149 @@
+"""Tuning from end to end: split the tasks, choose on one part, certify on the other."""
+
+from collections.abc import Callable
+
+import numpy as np
+from msgspec import structs
+
+from stopwise.analysis import bound
+from stopwise.analysis.auditing import audit
+from stopwise.analysis.headline import headline
+from stopwise.analysis.tuning import candidates
+from stopwise.analysis.tuning.aftermath import Aftermath
+from stopwise.analysis.tuning.candidates import Candidate
+from stopwise.analysis.tuning.certifying import Certified, Split, certify
+from stopwise.analysis.tuning.choosing import FEWEST_RESOLVED_TO_CHOOSE, backstop_for, by_name, rank
+from stopwise.analysis.tuning.estimates import Estimates
+from stopwise.analysis.tuning.fitting import Prior
+from stopwise.analysis.tuning.learning import learned_rules
+from stopwise.analysis.tuning.prior import PRIOR
+from stopwise.analysis.tuning.refusal import refusal
+from stopwise.analysis.tuning.result import Tuning
+from stopwise.analysis.tuning.sample import Sample
+from stopwise.core.certificate import Certificate
+from stopwise.core.errors import InputError
+from stopwise.live.policy import Policy
+from stopwise.logs.run import Logs
+
+MOST_RETRIES = 100
+LEAST_LOSS = 1e-6
+STAGES = ("Fitting", "Comparing rules", "Certifying", "Estimating")
+
+
+def tune(
+    logs: Logs,
+    *,
+    max_loss: float = 0.05,
+    confidence: float = 0.9,
+    retries: int = 0,
+    failure_cost_usd: float = 0.0,
+    holdout: float = 0.0,
+    words: bool = True,
+    prior: Prior = PRIOR,
+    seed: int = 0,
+    progress: Callable[[str], object] = lambda stage: None,
+) -> Tuning:
+    """The result has a `policy`, or else a `refusal` that says why these runs can certify none.
+
+    `words` lets the learned rule hold words from the logs, where they were read with their text. `seed` sets
+    the split of the tasks: trying several and keeping the best voids the guarantee. `progress` is told as
+    each of `STAGES` begins.
+    """
+    _check(max_loss, confidence, retries, failure_cost_usd, holdout)
+    logged = [run for run in logs.runs if run.steps]
+    if not logged:
+        raise InputError("there are no runs to tune on")
+    sample = Sample.of([run for run in logged if run.resolved is not None or run.cut_short] or logged)
+    if failure_cost_usd and sample.unit != "usd":
+        raise InputError("a cost of failure is in dollars, but these runs are not all priced; pass --price")
+    witnesses = bound.witnesses(sample.runs, sample.known, seed)
+    tasks = len(np.unique(sample.task[sample.weight > 0]))
+    result = Tuning(
+        max_loss=max_loss,
+        confidence=confidence,
+        spend_unit=sample.unit,
+        runs=int(np.count_nonzero(sample.weight)),
+        tasks=tasks,
+        resolved_tasks=len(witnesses),
+        present=headline(sample.runs),
+        retries=retries,
+        failure_cost_usd=failure_cost_usd,
+        has_text=sample.has_text,
+        censored=sample.known.censored,
+    )
+    split = Split.of(sample, witnesses, max_loss, confidence)
+    if refused := refusal(split, tasks, confidence):
+        return structs.replace(result, **structs.asdict(refused), overview=audit(logs))
+
+    aftermath = Aftermath(retries, failure_cost_usd)
+    fitting, ranked = split.fitting, []
+    if np.count_nonzero(fitting.weight[fitting.known.resolved]) >= FEWEST_RESOLVED_TO_CHOOSE:
+        progress(STAGES[0])
+        learned = list(learned_rules(fitting, prior, words and result.has_text, seed))
+        progress(STAGES[1])
+        ranked = rank(fitting, learned, max_loss, aftermath)
+
+    progress(STAGES[2])
+    caps = candidates.caps(sample)
+    best = ranked[0].candidate.scored_on(sample.reweighted(split.unseen)) if ranked else caps[0]
+
+    def certified(candidate: Candidate) -> Certified:
+        return certify(candidate, backstop_for(candidate, fitting, max_loss, holdout > 0), split, aftermath)
+
+    chosen = certified(best)
+    cap = max(map(certified, caps), key=lambda each: aftermath.net_share(sample, each.stops(sample)))
+
+    progress(STAGES[3])
+    estimates = Estimates(sample, aftermath)
+    point = estimates.point(chosen.candidate, chosen.limit, chosen.stops(sample))
+    certificate = Certificate(
+        max_loss=max_loss,
+        confidence=confidence,
+        loss_bound=bound.loss_bound(split.allowed, len(split.witnesses), confidence),
+        tasks=len(split.witnesses),
+        saved_share=round(point.saved_share, 4),
+        **_seen_in(sample),
+    )
+    # The bound covers stops by these rules alone. A warning would change how the runs go.
+    policy = Policy(
+        chosen.rules(holdout > 0), holdout=holdout, warn_at=None, max_refusals=None, certificate=certificate
+    )
+    return structs.replace(
+        result,
+        policy=policy,
+        saved_share=point.saved_share,
+        lost_share=point.lost_share,
+        loss_bound=certificate.loss_bound,
+        chosen=point,
+        best_cap=estimates.point(cap.candidate, cap.limit, cap.stops(sample)),
+        unguarded=estimates.headline(),
+        backstop=chosen.backstop,
+        certifying_tasks=len(split.witnesses),
+        allowed_losses=split.allowed,
+        break_even_failure_cost_usd=aftermath.break_even_usd(sample, chosen.stops(sample)),
+        frontier={each.name: estimates.frontier(each) for each in (best, cap.candidate)},
+        compared=by_name(ranked),
+    )
+
+
+def _check(max_loss: float, confidence: float, retries: int, failure_cost_usd: float, holdout: float) -> None:
+    if not LEAST_LOSS <= max_loss < 1:
+        raise InputError(
+            f"the loss is a share from {LEAST_LOSS:f} to below 1, such as 0.05, not {max_loss:g}"
+        )
+    if not 0.5 <= confidence < 1:
+        raise InputError(f"the confidence is a share from 0.5 to below 1, such as 0.9, not {confidence:g}")
+    if not 0 <= holdout < 1:
+        raise InputError(f"the holdout is a share from 0 to below 1, such as 0.1, not {holdout:g}")
+    if not 0 <= retries <= MOST_RETRIES:
+        raise InputError(f"retries run from 0 to {MOST_RETRIES}, not {retries}")
+    if not 0 <= failure_cost_usd < np.inf:
+        raise InputError(f"the cost of a failure is a number of dollars from 0 up, not {failure_cost_usd:g}")
+
+
+def _seen_in(sample: Sample) -> dict[str, tuple[str, ...]]:
+    steps = [step for run in sample.runs for agent in run.family() for step in agent.steps]
+    return {
+        "models": tuple(sorted({step.model for step in steps if step.model})),
+        "tools": tuple(sorted({call.tool for step in steps for call in step.calls})),
+    }

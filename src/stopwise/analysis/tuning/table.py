@@ -1,0 +1,79 @@
+"""What the learned rule is fitted on: its inputs at each logged step, and what came after."""
+
+from array import array
+from collections import defaultdict
+from itertools import count
+
+import numpy as np
+from scipy import sparse
+
+from stopwise.analysis.clauses import Ints
+from stopwise.analysis.tuning.sample import Sample
+from stopwise.core.rule import Memory
+from stopwise.core.rules import learned_inputs as inputs
+
+# A rarer word teaches nothing, and may be private to its tasks. So may a long one, or one with digits.
+FEWEST_TASKS_OF_A_TERM = 8
+LONGEST_WORD = 16
+MOST_TERMS_OF_A_KIND = 800
+
+
+class Table:
+    """The inputs and targets at each step after which a run of some weight went on."""
+
+    def __init__(self, sample: Sample, with_words: bool) -> None:
+        self.measure = sample.measure
+        run = sample.run_at[sample.fitted_at]
+        self.task = sample.task[run]
+        # A long run has many steps, but they are much alike.
+        self.weight = sample.weight[run] / np.sqrt(np.bincount(run)[run])
+        to_come = [inputs.log_spend(left, self.measure) for left in sample.left_at[sample.fitted_at].tolist()]
+        self.targets = np.column_stack([to_come, ~sample.known.resolved[run]])
+
+        values = array("d")
+        bags: dict[str, _Bags] = defaultdict(_Bags)
+        for index in np.unique(run).tolist():
+            memory: Memory = {}
+            for step in sample.runs[index].steps[:-1]:
+                values.fromlist(inputs.figures(step, memory, self.measure))
+                for kind, found in inputs.terms(step, with_words).items():
+                    bags[kind].add(found)
+        self.figures = np.reshape(values, (len(run), -1))
+        common = {kind: each.common(self.task, kind != inputs.TOOLS) for kind, each in bags.items()}
+        self.names = [(kind, term) for kind, (names, _) in common.items() for term in names]
+        self.terms = sparse.hstack([matrix for _, matrix in common.values()], format="csr")
+        backs = range(min(len(inputs.FADING), len(run)))
+        shares = [inputs.FADING[back] * (run[back:] == run[: len(run) - back]) for back in backs]
+        self.fading = sparse.diags_array(shares, offsets=[-back for back in backs]).tocsr()
+        """Spreads what each step's terms come to over the next steps of its run."""
+
+
+class _Bags:
+    """The terms of one kind, step by step."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = defaultdict(count().__next__)
+        self.columns = array("i")
+        self.ends = [0]
+        self.shares: list[float] = []
+
+    def add(self, found: set[str]) -> None:
+        self.columns.extend(map(self.numbers.__getitem__, found))
+        self.ends.append(len(self.columns))
+        self.shares.append(inputs.share_of_each(found))
+
+    def common(self, task: Ints, are_words: bool) -> tuple[list[str], sparse.csr_array]:
+        """The terms that many tasks share, and a column for each."""
+        shares = np.repeat(self.shares, np.diff(self.ends))
+        matrix = sparse.csr_array((shares, self.columns, self.ends), shape=(len(task), len(self.numbers)))
+        by_task = sparse.csr_array((np.ones(len(task)), (task, np.arange(len(task))))) @ matrix
+        tasks = dict(zip(self.numbers, np.bincount(by_task.indices).tolist(), strict=True))
+        usable = [
+            term
+            for term in tasks
+            if tasks[term] >= FEWEST_TASKS_OF_A_TERM
+            and (not are_words or (term.isalpha() and len(term) <= LONGEST_WORD))
+        ]
+        names = sorted(usable, key=lambda term: (-tasks[term], term))[:MOST_TERMS_OF_A_KIND]
+        columns = np.array([self.numbers[name] for name in names], dtype=int)
+        return names, sparse.csr_array(matrix[:, columns]).sorted_indices()

@@ -1,0 +1,81 @@
+"""`stopwise tune`."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from stopwise.cli.inputs import add_input_arguments, read_inputs
+from stopwise.cli.page import add_page_arguments
+from stopwise.core.errors import InputError
+
+NOT_CERTIFIED = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_input_arguments(parser)
+    add = parser.add_argument
+    add("--max-loss", type=share, default=0.05, metavar="SHARE", help="of resolved runs; 0.05 by default")
+    add("--confidence", type=share, default=0.9, metavar="SHARE", help="in that bound; 0.9 by default")
+    add("--out", metavar="FILE", help="write the policy to this TOML file")
+    add("--retries", type=int, default=0, metavar="N", help="a stopped run is tried again up to N times")
+    add("--failure-cost", type=float, default=0, metavar="USD", help="what it costs to hand on a lost task")
+    add(
+        "--holdout", type=share, default=0, metavar="SHARE", help="of live runs to go on, to measure the loss"
+    )
+    add("--no-words", action="store_true", help="keep words from the logs out of the policy")
+    add_page_arguments(parser)
+
+
+def share(text: str) -> float:
+    """As in `0.05` or `5%`."""
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
+def run(args: argparse.Namespace) -> int:
+    from stopwise.analysis.tuning.search import STAGES, tune
+    from stopwise.report.terminal import print_json
+    from stopwise.report.tune import print_tuning
+
+    read = [Path(path).resolve() for path in (*args.paths, args.labels, args.prices) if path]
+    if args.out and Path(args.out).resolve() in read:
+        raise InputError("--out would overwrite this input", args.out)
+    logs = read_inputs(args, keep_text=not args.no_words)
+    with _progress_bar(STAGES) as progress:
+        tuning = tune(
+            logs,
+            max_loss=args.max_loss,
+            confidence=args.confidence,
+            retries=args.retries,
+            failure_cost_usd=args.failure_cost,
+            holdout=args.holdout,
+            words=not args.no_words,
+            progress=progress,
+        )
+    if tuning.policy is not None and args.out:
+        tuning.policy.save(args.out)
+    if args.html:
+        from stopwise.report.page import write_tune_page
+
+        write_tune_page(args.html, logs, tuning)
+    if args.json:
+        print_json(tuning.as_dict() | {"skipped": logs.skipped})
+        if tuning.refusal:
+            print(f"stopwise: {tuning.refusal}", file=sys.stderr)
+    else:
+        print_tuning(logs, tuning, args.out)
+    return NOT_CERTIFIED if tuning.policy is None else 0
+
+
+@contextmanager
+def _progress_bar(stages: Sequence[str]) -> Iterator[Callable[[str], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    columns = "{task.description}", BarColumn(), TimeElapsedColumn()
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    ) as bar:
+        task = bar.add_task("Tuning", total=len(stages))
+        yield lambda stage: bar.update(task, description=stage, completed=stages.index(stage), refresh=True)

@@ -1,0 +1,169 @@
+"""A tuning in words and tables, for the terminal and the page alike."""
+
+from collections.abc import Iterator
+
+from stopwise.analysis.auditing.result import Audit
+from stopwise.analysis.tuning.learning import SIGNALS_ONLY, WITH_WORDS
+from stopwise.analysis.tuning.result import Point, Tuning
+from stopwise.core.rules import Learned, MaxSteps, SoftCap
+from stopwise.core.rules.soft_cap import amount
+from stopwise.logs.run import Logs
+from stopwise.report import figures
+from stopwise.report.figures import counted, share
+from stopwise.report.parts import HEADLINE_COLUMNS, Table, headline_cells, input_notes, policy_table
+from stopwise.report.replay import _interval as bracketed
+from stopwise.report.terminal import Terminal
+
+MOST_ROWS = 12
+
+
+def print_tuning(logs: Logs, tuning: Tuning, out: str | None) -> None:
+    terminal = Terminal()
+    for index, finding in enumerate(findings(tuning)):
+        terminal.paragraph(finding, "" if index else "bold")
+    for table in tables(tuning):
+        terminal.table(table)
+    terminal.notes(notes(logs, tuning))
+    terminal.line()
+    if tuning.policy is None:
+        terminal.line("No policy was written.")
+    elif out is None:
+        terminal.line("Nothing was written; pass --out policy.toml to keep this policy.")
+    else:
+        terminal.line(f"Wrote {out}. Use it with stopwise.Policy.load({out!r}).")
+
+
+def findings(tuning: Tuning) -> list[str]:
+    if (chosen := tuning.chosen) is None:
+        return [tuning.refusal or ""]
+    found = [
+        f"{_policy_in_words(tuning, chosen)} saves {share(chosen.saved_share, tuning.present.estimated)} "
+        f"of the spend and loses {share(chosen.lost_share)} of the resolved runs.",
+        f"With {tuning.confidence * 100:g}% confidence, it loses at most {share(tuning.loss_bound)} on "
+        f"new tasks drawn like these. That was shown on {counted(tuning.certifying_tasks, 'task')} that had "
+        "no part in fitting or choosing it.",
+    ]
+    if tuning.retries or tuning.failure_cost_usd:
+        found.append(_aftermath(tuning, chosen))
+    if tuning.break_even_failure_cost_usd:
+        cost = figures.dollars(tuning.break_even_failure_cost_usd, tuning.present.estimated)
+        found.append(
+            f"It saves nothing if each task that it loses costs you {cost} or more (--failure-cost)."
+        )
+    return found
+
+
+def _policy_in_words(tuning: Tuning, chosen: Point) -> str:
+    assert tuning.policy is not None
+    rule = tuning.policy.clauses[-1]
+    if isinstance(rule, MaxSteps):
+        return f"A cap of {rule.amount(rule.limit)}"
+    what = f"The policy of {chosen.name}"
+    if isinstance(rule, Learned):
+        what = f"A rule {chosen.name}"
+    elif isinstance(rule, SoftCap):
+        what = f"A cap of {amount(rule.limit, rule.measure)}"
+    return f"{what}, with a backstop at {tuning.backstop:,} steps,"
+
+
+def _aftermath(tuning: Tuning, chosen: Point) -> str:
+    costs = [f"retrying a stopped run up to {counted(tuning.retries, 'time')}"] * bool(tuning.retries)
+    costs += [f"paying {figures.dollars(tuning.failure_cost_usd)} for a lost task"] * bool(
+        tuning.failure_cost_usd
+    )
+    if chosen.net_share > 0:
+        return f"After {' and '.join(costs)}, {share(chosen.net_share)} is still saved."
+    return f"After {' and '.join(costs)}, no rule saves anything, so the policy stops few runs."
+
+
+def tables(tuning: Tuning) -> list[Table]:
+    if tuning.overview is not None:
+        return list(_overview(tuning.overview))
+    return [_before_and_after(tuning), _frontier(tuning), *_compared(tuning)]
+
+
+def _before_and_after(tuning: Tuning) -> Table:
+    assert tuning.chosen and tuning.best_cap and tuning.unguarded
+    blank = [""] * len(_columns(tuning))
+    rows = [["as logged", *blank, *headline_cells(tuning.present)]]
+    if tuning.censored:
+        rows.append(["shadow and holdout runs", *blank, *headline_cells(tuning.unguarded)])
+    cap = tuning.best_cap
+    for name, point in (f"best certified cap, {cap.setting}", cap), ("this policy", tuning.chosen):
+        rows.append([name, *_cells(tuning, point), *headline_cells(point.headline)])
+    note = "In brackets, a 90% interval. No run was scored by a model that had been fitted on its task."
+    return Table("Before and after", ["Policy", *_columns(tuning), *HEADLINE_COLUMNS], rows, note=note)
+
+
+def _frontier(tuning: Tuning) -> Table:
+    rows = [
+        [name * (not index), point.setting, *_cells(tuning, point)]
+        for name, points in tuning.frontier.items()
+        for index, point in enumerate(points)
+    ]
+    note = "These limits were set on the runs that they are judged on, so they carry no guarantee."
+    return Table("Saved against lost", ["Rule", "Limit", *_columns(tuning)], rows, note=note)
+
+
+def _columns(tuning: Tuning) -> list[str]:
+    return ["Saved", "Lost", *["Net saving"] * bool(tuning.retries or tuning.failure_cost_usd)]
+
+
+def _cells(tuning: Tuning, point: Point) -> list[str]:
+    saved = share(point.saved_share, point.headline.estimated) + bracketed(point.saved_interval)
+    lost = share(point.lost_share) + bracketed(point.lost_interval)
+    return [saved, lost, share(point.net_share)][: len(_columns(tuning))]
+
+
+def _compared(tuning: Tuning) -> Iterator[Table]:
+    if rows := [[name, share(saved)] for name, saved in tuning.compared.items() if saved > 0]:
+        note = (
+            f"On the fitting tasks, at losses near {share(tuning.max_loss)}. The plainer wins a close call."
+        )
+        yield Table("Rules compared", ["Rule", "Saved"], rows, note=note)
+
+
+def _overview(audit: Audit) -> Iterator[Table]:
+    profile, tried = audit.profile or [], audit.policies or []
+    rows = [
+        [f"{point.step:,}", f"{point.runs:,}", figures.spend(point.spend, audit.spend_unit, audit.estimated)]
+        for point in profile[:: len(profile) // MOST_ROWS + 1]
+    ]
+    which = "resolved runs" if audit.resolved_runs else "runs"
+    p95 = f"P95: 95% of the {which} were done within {audit.tail.max_steps:,} steps." if audit.tail else ""
+    yield Table("Spend by step", ["Step", "Runs that reach it", "Mean spend"], rows, words=(), note=p95)
+    caps = [policy for policy in tried if policy.flags and policy.saved_share]
+    yield policy_table("What each cap would save", caps, "None of these is certified.")
+
+
+def notes(logs: Logs, tuning: Tuning) -> list[str]:
+    return [*_advice(tuning), *input_notes(logs)]
+
+
+def _advice(tuning: Tuning) -> Iterator[str]:
+    if tuning.censored:
+        yield (
+            f"A policy was enforced on some runs, so only the {counted(tuning.runs, 'run')} that it left "
+            "alone were used, weighted by their recorded chance."
+        )
+    if (policy := tuning.policy) is None:
+        return
+    if tuning.runs > tuning.tasks:
+        yield "In the bound, each task with a resolved run counts once, through one such run drawn at random."
+    if not tuning.compared:
+        yield "Certifying took nearly all the tasks. With more, rules other than a cap can be tried."
+    elif not tuning.has_text:
+        yield (
+            "These runs have no text. With record_text=True the learned rule could also read the agent's "
+            "words. On public logs that adds about a tenth to the saving, and most on long coding runs."
+        )
+    if policy.needs_text:
+        yield (
+            "The policy file holds words that are common in these logs, and replaying it needs logs with "
+            f"text. With --no-words it holds none: that rule saved {share(tuning.compared[SIGNALS_ONLY])} "
+            f"where this one saved {share(tuning.compared[WITH_WORDS])}."
+        )
+    if policy.holdout:
+        yield f"{share(policy.holdout)} of live runs go on to the backstop, which cuts the saving as much."
+    else:
+        yield "Once it is enforced, its loss no longer shows in logs. With --holdout 0.1 it stays measurable."
