@@ -1,0 +1,223 @@
+"""LangChain and LangGraph: `create_agent(model, tools, middleware=[Stopwise(policy)])`."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import takewhile
+from typing import Annotated, Any, NotRequired, Unpack
+
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+    hook_config,
+)
+from langchain.agents.middleware.types import PrivateStateAttr
+from langchain.chat_models import init_chat_model
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp
+from langgraph.managed.is_last_step import RemainingStepsManager
+from langgraph.runtime import Runtime, get_runtime
+from langgraph.types import Command
+
+from stopwise.adapters.guard import Guard, Settings
+from stopwise.adapters.session import NoResult, Session, now
+from stopwise.core.outcome import Outcome
+from stopwise.core.policy import PolicyData
+from stopwise.core.step import ToolCall, Usage
+from stopwise.live.deadline import Deadline
+
+# A graph does not say when a run is cancelled, or interrupted and never taken up again.
+MOST_OPEN_RUNS = 10_000
+MOST_FAILED_RUNS = 64
+NOTICE = "stopwise_stopped"
+
+
+class _State(AgentState[Any]):
+    stopwise_run: NotRequired[Annotated[str, PrivateStateAttr]]
+    stopwise_nodes_left: NotRequired[Annotated[int, PrivateStateAttr, RemainingStepsManager]]
+
+
+class _Session(Session):
+    key: str
+    invocation: object
+    nodes_left = 0
+    nodes_a_step = 2
+
+
+class Stopwise(AgentMiddleware[_State, Any, Any]):
+    """Put it first in the list, so that it sees each call as the other middleware leaves it."""
+
+    state_schema = _State
+
+    def __init__(self, policy: PolicyData | None = None, **settings: Unpack[Settings]) -> None:
+        self._guard = Guard(policy, settings, describe=_describe, resolve=init_chat_model)
+        self._open: dict[str, _Session] = {}
+        self._failed: deque[_Session] = deque(maxlen=MOST_FAILED_RUNS)
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
+        return now(self._model_call(request, handler, sync=True))
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
+        return await self._model_call(request, handler, sync=False)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
+        return now(self._tool_call(request, handler, sync=True))
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Any:
+        return await self._tool_call(request, handler, sync=False)
+
+    @hook_config(can_jump_to=["model"])
+    def after_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return now(self._after_agent(state, sync=True))
+
+    @hook_config(can_jump_to=["model"])
+    async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return await self._after_agent(state, sync=False)
+
+    async def _model_call(self, request: ModelRequest[Any], handler: Callable[..., Any], sync: bool) -> Any:
+        known = self._session(request.state, sync)
+        session = known or self._begin(os.urandom(8).hex(), sync)
+        with self._ending_on_error(session):
+            response = await _ask(session, request, handler)
+        if known:
+            return response
+        return ExtendedModelResponse(response, Command(update={"stopwise_run": session.key}))
+
+    async def _tool_call(self, request: ToolCallRequest, handler: Callable[..., Any], sync: bool) -> Any:
+        call = request.tool_call
+        if (session := self._session(request.state, sync)) is None:
+            return handler(request) if sync else await handler(request)
+        with self._ending_on_error(session):
+            result = await session.tool(call["id"], handler, request)
+        if isinstance(result, NoResult):
+            return ToolMessage(str(result), tool_call_id=call["id"], name=call["name"], status="error")
+        return result
+
+    async def _after_agent(self, state: _State, sync: bool) -> dict[str, Any] | None:
+        history, typed = state["messages"], state.get("structured_response")
+        last = history[-1]
+        notice = NOTICE in last.response_metadata
+        if (session := self._session(state, sync)) is None:
+            if notice:  # a stopped thread that is invoked with no input comes here first
+                return {"messages": [RemoveMessage(str(last.id))], "jump_to": "model"}
+            if self._guard.verifier is None:
+                return None
+            session = self._begin(os.urandom(8).hex(), sync)
+            session.halt("framework", "it ended with no model call, so there is no answer to check")
+        _note_results(session, history)
+        with self._ending_on_error(session):
+            if isinstance(last, AIMessage) and (session.awaits_tools or last.tool_calls):
+                session.halt("framework", "other middleware ended it")
+            elif not await session.claimed(str(last.text) if typed is None else typed):
+                return {"jump_to": "model"}
+        self._open.pop(session.key, None)
+        if (unfinished := session.end(history[:-1] if notice else history)) is None:
+            return None
+        flagged = AIMessage(str(unfinished), id=last.id if notice else None)
+        return {"messages": [flagged]} | ({} if typed is None else {"structured_response": None})
+
+    @contextmanager
+    def _ending_on_error(self, session: _Session) -> Iterator[None]:
+        try:
+            yield
+        except GraphBubbleUp:
+            raise
+        except BaseException as error:
+            session.finish(error)
+            self._open.pop(session.key, None)
+            self._failed.append(session)
+            raise
+
+    def _begin(self, key: str, sync: bool, after: Outcome | None = None) -> _Session:
+        session = self._open[key] = _Session(self._guard, sync=sync, after=after)
+        session.key, session.invocation = key, get_runtime().control
+        if len(self._open) > MOST_OPEN_RUNS:
+            self._open.pop(next(iter(self._open))).finish()
+        return session
+
+    def _session(self, state: Any, sync: bool) -> _Session | None:
+        key, invocation = state.get("stopwise_run"), get_runtime().control
+        if (session := self._open.get(key)) is None:
+            for failed in reversed(self._failed.copy()):  # other middleware may be trying the call again
+                if failed.key == key and failed.invocation is invocation:
+                    return self._begin(key, sync, failed.run.outcome)
+            return None
+        if invocation is not session.invocation:  # after an interrupt, whose wait does not count
+            session.invocation, session.sync = invocation, sync
+            session.taken_up()
+        return session
+
+
+async def _ask(
+    session: _Session, request: ModelRequest[Any], handler: Callable[..., Any]
+) -> ModelResponse[Any]:
+    messages = request.messages
+    _note_results(session, messages)
+    _keep_within_recursion_limit(session, request.state)
+    call = await session.before_call(
+        request.model,
+        lambda: [request.system_prompt, *(message.content for message in messages)],
+        messages=len(messages),
+        max_output=request.model_settings.get("max_tokens"),
+    )
+    if call is None:
+        return _notice(session)
+    notes = [HumanMessage(call.note)] if call.note else []
+    if notes:
+        request = request.override(messages=[*messages, *notes])
+    if call.routed is not None:
+        request = request.override(model=call.routed)
+    if call.closing:
+        request = request.override(tools=[])
+    try:
+        response: ModelResponse[Any] = await session.timed(handler, request)
+    except Deadline:
+        session.out_of_time()
+        return _notice(session)
+    reply, *answered = response.result
+    if isinstance(reply, AIMessage):
+        carriers = {message.tool_call_id for message in answered if isinstance(message, ToolMessage)}
+        calls = [
+            ToolCall(c["name"], c["args"], id=c["id"]) for c in reply.tool_calls if c["id"] not in carriers
+        ]
+        session.replied(str(reply.text), calls, _usage(reply), reply.response_metadata.get("model_name"))
+    return ModelResponse([*notes, *response.result], response.structured_response) if notes else response
+
+
+def _notice(session: Session) -> ModelResponse[Any]:
+    """Ends the graph's loop. Raising here would look like a failed call to middleware that retries."""
+    text = f"[Not finished: {session.run.so_far()}]"
+    return ModelResponse([AIMessage(text, response_metadata={NOTICE: True})])
+
+
+def _keep_within_recursion_limit(session: _Session, state: Any) -> None:
+    left = state["stopwise_nodes_left"]
+    session.nodes_a_step = max(session.nodes_a_step, session.nodes_left - left)
+    session.nodes_left = left
+    if left < 2 * session.nodes_a_step:
+        session.halt("recursion_limit", "it reached the graph's recursion limit")
+
+
+def _note_results(session: Session, messages: Sequence[BaseMessage]) -> None:
+    for message in takewhile(lambda message: message.type != "ai", reversed(messages)):
+        if isinstance(message, ToolMessage):
+            session.returned(message.tool_call_id, message.content, message.status == "error" or None)
+
+
+def _describe(model: Any) -> tuple[str | None, int | None]:
+    fields = vars(model)
+    return fields.get("model_name") or fields.get("model") or fields.get("model_id"), fields.get("max_tokens")
+
+
+def _usage(reply: AIMessage) -> Usage | None:
+    if (usage := reply.usage_metadata) is None:
+        return None
+    cache: dict[str, Any] = dict(usage.get("input_token_details") or {})
+    hour = cache.get("ephemeral_1h_input_tokens") or 0
+    written = cache.get("cache_creation") or hour + (cache.get("ephemeral_5m_input_tokens") or 0)
+    return Usage(usage["input_tokens"], usage["output_tokens"], cache.get("cache_read") or 0, written, hour)

@@ -1,0 +1,46 @@
+"""A step that is still under way: the model has replied, and its tools' results are coming in."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from stopwise.core.content import as_bytes
+from stopwise.core.decision import Decision
+from stopwise.core.frozen import freeze
+from stopwise.core.step import Step, ToolCall, Usage
+
+
+class Turn:
+    def __init__(
+        self, text: str, calls: Sequence[ToolCall], usage: Usage | None, model: str | None, leave: Decision
+    ) -> None:
+        self.text, self.usage, self.model = text, usage, model
+        self.allowed, self.held = leave.split(calls)
+        self.results: dict[str | None, tuple[Any, bool | None]] = {}
+
+    def as_step(self, prompt: str, answer: Any, claim: bool) -> Step:
+        calls = [
+            ToolCall(call.name, call.arguments, *self.results.get(call.id, ()), id=call.id)  # type: ignore[misc]
+            for call in self.allowed
+        ]
+        # A typed answer comes with no text, and different ones must not look like one reply repeated.
+        text = self.text or as_text(answer)
+        return Step(
+            text=text, calls=calls + self.held, usage=self.usage, model=self.model, claim=claim, prompt=prompt
+        )
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else as_bytes(value).decode(errors="replace")
+
+
+def call_as_data(call: ToolCall) -> dict[str, Any]:
+    """A tool call as verifiers see it."""
+    arguments, result = _storable(call.arguments), _storable(call.result)
+    return {"name": call.name, "arguments": arguments, "result": result, "error": bool(call.error)}
+
+
+def _storable(value: Any) -> Any:
+    with suppress(TypeError, ValueError, RecursionError):
+        return freeze(value)
+    return as_text(value)

@@ -1,0 +1,22 @@
+"""The flagged partial answer."""
+
+from typing import Any, Self
+
+from stopwise.core.content import as_bytes
+from stopwise.core.outcome import Outcome
+
+
+class Unfinished(str):
+    """Stands where the answer would. Its text opens by saying that the run did not finish, and why."""
+
+    outcome: Outcome
+
+    def __new__(cls, outcome: Outcome) -> Self:
+        partial = as_bytes(outcome.partial).decode(errors="replace")
+        text = super().__new__(cls, f"[Not finished: {outcome}]\n\n{partial}".rstrip())
+        text.outcome = outcome
+        return text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Frameworks copy and store their messages, and an outcome can hold anything.
+        return str, (str(self),)

@@ -1,0 +1,54 @@
+"""One run's own options and its outcome, for an agent object that serves many runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Unpack
+
+from stopwise.core.errors import InputError, StopwiseError
+from stopwise.core.events import Grant
+from stopwise.core.outcome import Outcome
+from stopwise.live.options import RunOptions, refuse_unknown
+from stopwise.live.run import CURRENT_RUN
+
+
+class Watch:
+    def __init__(self, options: RunOptions, resume: Outcome | None, grant: Grant | None) -> None:
+        self.outcomes: list[Outcome] = []
+        """Of the runs begun in the block, sub-agents aside, in the order in which they ended."""
+        self.options, self.resume, self.grant = options, resume, grant
+        self.within = CURRENT_RUN.get()
+
+    @property
+    def outcome(self) -> Outcome:
+        """That of the run which ended last."""
+        if not self.outcomes:
+            raise StopwiseError("no run has ended in this block; is Stopwise attached to the agent?")
+        return self.outcomes[-1]
+
+
+_watch: ContextVar[Watch | None] = ContextVar("stopwise_watch", default=None)
+
+
+@contextmanager
+def watch(
+    *, resume: Outcome | None = None, grant: Grant | None = None, **options: Unpack[RunOptions]
+) -> Iterator[Watch]:
+    """Give options to the run that begins in this block, and get its outcome.
+
+    With `resume`, it goes on from a stopped run's outcome, with the spend intact. `grant` raises its limits.
+    """
+    refuse_unknown(options)
+    if resume is not None and (not isinstance(resume, Outcome) or resume):
+        raise InputError("resume= takes the outcome of a run that did not finish, such as stopped.outcome")
+    token = _watch.set(watching := Watch(options, resume, grant))
+    try:
+        yield watching
+    finally:
+        _watch.reset(token)
+
+
+def current_watch() -> Watch | None:
+    """The block that a run beginning now belongs to. A sub-agent's run belongs to none of its parent's."""
+    watching = _watch.get()
+    return watching if watching is not None and watching.within is CURRENT_RUN.get() else None

@@ -1,0 +1,92 @@
+"""What the adapters' tests share."""
+
+import msgspec
+import pytest
+
+from stopwise import Price, RunStopped, Verdict
+from stopwise.adapters import watch
+from stopwise.adapters.guard import Unsupported
+from stopwise.wire.records import Record
+from tests.adapters.driver import Report
+from tests.adapters.script import Reply, answer, calls
+
+# A scripted call to the strong model costs $0.10.
+PRICES = {"strong": Price(input=90, output=100, cache_read=10), "cheap": Price(input=9, output=10)}
+TASK = "Count the otters."
+every_mode = pytest.mark.parametrize("mode", ["sync", "async", "stream"])
+
+
+class Bench:
+    """One framework, its tools, and the model server."""
+
+    def __init__(self, driver, server):
+        self.driver, self.server, self.looked_up = driver, server, []
+
+    def agent(self, policy=None, *, attach=True, typed=False, helper=None, needs=None, **settings):
+        def lookup(query: str) -> str:
+            """Search the notes.
+
+            Args:
+                query: What to look for.
+            """
+            self.looked_up.append(query)
+            return f"The notes on {query} are in drawer {query}."
+
+        def build():
+            guard = self.driver.stopwise(policy, **{"prices": PRICES} | settings) if attach else None
+            return self.driver(self.server, guard, [lookup], typed=typed, helper=helper)
+
+        if needs not in self.driver.refuses:
+            return build()
+        with pytest.raises(Unsupported, match=self.driver.refuses[needs]):
+            build()
+        return pytest.skip(f"{needs} is refused when attaching")
+
+    def play(self, *replies, task=TASK):
+        return self.server.play(task, *replies)
+
+    def hand_over(self, task):
+        return Reply(calls=[("helper", {self.driver.helper_argument: task})])
+
+
+def exploring(number):
+    return calls(f"shelf{number}")
+
+
+def finished(agent, mode="sync", task=TASK, **options):
+    with watch(**options) as run:
+        return agent.run(task, mode), run.outcome
+
+
+def stopped(agent, mode="sync", **more):
+    with watch() as run, pytest.raises(RunStopped) as caught:
+        agent.run(TASK, mode, **more)
+    assert run.outcomes == [caught.value.outcome]
+    return caught.value
+
+
+def goes_on(bench, history):
+    """The request with which an agent that has no adapter takes the history up. The server checks it."""
+    requests = bench.play(answer("resumed"))
+    assert bench.agent(attach=False).run("Go on.", history=history) == "resumed"
+    return requests[-1]
+
+
+def is_42(state):
+    if not state.claimed:
+        return Verdict.incomplete("")
+    right = state.answer in ("42", Report(total=42), {"total": 42})
+    return Verdict.complete() if right else Verdict.incomplete("wrong", "Count them again.")
+
+
+def records(path):
+    return [msgspec.json.decode(line, type=Record) for line in path.read_bytes().splitlines()]
+
+
+def plain_lookup(query: str) -> str:
+    """Search the notes.
+
+    Args:
+        query: What to look for.
+    """
+    return f"drawer {query}"

@@ -1,0 +1,96 @@
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelCallLimitMiddleware,
+    ModelRetryMiddleware,
+)
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
+
+from stopwise import MaxSteps, Policy, RunStopped
+from stopwise.adapters import watch
+from stopwise.adapters.langchain import Stopwise
+from tests.adapters.bench import TASK, exploring, is_42, plain_lookup
+from tests.adapters.drivers.langchain import Driver
+from tests.adapters.script import Reply, answer, calls
+
+ASKED = {"messages": [("user", TASK)]}
+THREAD = {"configurable": {"thread_id": "one"}}
+lookup = tool("lookup")(plain_lookup)
+
+
+def agent(server, *middleware, tools=(lookup,), **more):
+    return create_agent(Driver.model(server), tools, middleware=middleware, **more)
+
+
+@pytest.mark.parametrize("limit", range(4, 12))
+@pytest.mark.parametrize("others", [[], [ModelCallLimitMiddleware(run_limit=99)]])
+def test_no_recursion_limit_fires_first(server, limit, others):
+    server.play(TASK, exploring)
+    with pytest.raises(RunStopped, match="recursion limit"):
+        agent(server, Stopwise(), *others).invoke(ASKED, {"recursion_limit": limit + 6 * len(others)})
+
+
+def test_a_run_keeps_its_count_across_interrupts(server):
+    requests = server.play(TASK, exploring)
+    approving = HumanInTheLoopMiddleware({"lookup": True})
+    graph = agent(server, Stopwise(Policy(MaxSteps(2))), approving, checkpointer=InMemorySaver())
+    approve = Command(resume={"decisions": [{"type": "approve"}]})
+
+    assert "__interrupt__" in graph.invoke(ASKED, THREAD)
+    assert "__interrupt__" in graph.invoke(approve, THREAD)
+    with pytest.raises(RunStopped, match="2 steps"):
+        graph.invoke(approve, THREAD)
+    assert len(requests) == 2
+
+
+def test_a_thread_goes_on_after_a_stop(server):
+    server.play(TASK, exploring, exploring, answer())
+    graph = agent(server, Stopwise(Policy(MaxSteps(2))), checkpointer=InMemorySaver())
+    with pytest.raises(RunStopped):
+        graph.invoke(ASKED, THREAD)
+    assert graph.invoke({"messages": [("user", "Go on.")]}, THREAD)["messages"][-1].text == "42"
+
+
+def test_resuming_a_stopped_thread_with_no_input_does_not_pass_for_a_finish(server):
+    server.play(TASK, exploring, exploring, answer())
+    graph = agent(server, Stopwise(Policy(MaxSteps(2))), checkpointer=InMemorySaver())
+    with pytest.raises(RunStopped):
+        graph.invoke(ASKED, THREAD)
+    assert graph.invoke(None, THREAD)["messages"][-1].text == "42"
+
+
+def test_middleware_that_retries_cannot_swallow_a_stop_or_reset_the_count(server):
+    requests = server.play(TASK, exploring, Reply(text="busy", status=503), exploring)
+    retrying = ModelRetryMiddleware(initial_delay=0, jitter=False)
+    with pytest.raises(RunStopped, match="3 steps"):
+        agent(server, retrying, Stopwise(Policy(MaxSteps(3)))).invoke(ASKED)
+    assert len(requests) == 4
+
+
+def test_an_ending_that_other_middleware_forces_is_no_finish(server):
+    server.play(TASK, exploring)
+    with pytest.raises(RunStopped, match="other middleware"):
+        agent(server, Stopwise(), ModelCallLimitMiddleware(run_limit=2)).invoke(ASKED)
+
+
+def test_a_tool_that_returns_directly_is_a_claim(server):
+    @tool(return_direct=True)
+    def submit(query: str) -> str:
+        """Hand in the answer."""
+        return query
+
+    server.play(TASK, calls("41", tool="submit"), calls("42", tool="submit"))
+    with watch() as run:
+        agent(server, Stopwise(verify=is_42), tools=[submit]).invoke(ASKED)
+    assert (run.outcome.status, run.outcome.spent.steps) == ("verified", 2)
+
+
+def test_it_guards_an_agent_that_is_a_node_of_a_larger_graph(server):
+    server.play(TASK, calls("river"))
+    graph = StateGraph(MessagesState).add_node("agent", agent(server, Stopwise())).add_edge(START, "agent")
+    with pytest.raises(RunStopped, match="same arguments"):
+        graph.compile().invoke(ASKED)
