@@ -1,8 +1,7 @@
 """One run of an `AgentLoop`: act, verify, decide, feed back."""
 
-import asyncio
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -13,16 +12,13 @@ from stopwise.core.outcome import Outcome
 from stopwise.core.signals import Signals
 from stopwise.core.state import Note, State
 from stopwise.core.step import Estimate, Step
-from stopwise.core.verdict import COMPLETE, INCOMPLETE, VIOLATION, Verdict
+from stopwise.core.verdict import COMPLETE, VIOLATION, Verdict
 from stopwise.live.checkpoint import Checkpoint
+from stopwise.live.deadline import Deadline, by_deadline
+from stopwise.live.feedback import Feedback
 from stopwise.live.run import Run
 from stopwise.verify.base import Verifier
 from stopwise.verify.calling import call, is_async
-
-T = TypeVar("T")
-
-# Time for a cancelled call to close its connections and end its subprocesses.
-CLEAN_UP_SECONDS = 0.25
 
 
 class Agent(NamedTuple):
@@ -37,10 +33,6 @@ class Agent(NamedTuple):
     finish_when_complete: bool
 
 
-class _Deadline(Exception):
-    pass
-
-
 class Attempt:
     def __init__(
         self, agent: Agent, run: Run, state: State, good: State, checkpoint: Checkpoint | None
@@ -48,7 +40,7 @@ class Attempt:
         self.agent, self.run, self.state, self.good, self.checkpoint = agent, run, state, good, checkpoint
         self.answer: Any = None
         self.details: dict[str, Any] = {}
-        self._told: tuple[str, str] = ("", "")
+        self._feedback = Feedback()
         self._granted_at: tuple[int, str | None] | None = None
 
     async def go(self, *, check_first: bool = False) -> Outcome:
@@ -71,7 +63,7 @@ class Attempt:
                     check_first = False
                     await self._verify(claimed=False)
                 await self._take_steps()
-            except _Deadline:
+            except Deadline:
                 self.run.call_lost()
                 if not self.run.before_call().stop:
                     self.run.halt("max_seconds", "it reached its deadline")
@@ -97,18 +89,17 @@ class Attempt:
             accepted = verdict is None or verdict.status is COMPLETE
             if accepted and (claimed or self.agent.finish_when_complete):
                 return
-            self._feed_back(decision, verdict, claimed)
+            self._brief(self._feedback.notes(decision, verdict, claimed))
             self._save()
             if self.run.progress.stop is not None:
                 return
 
     async def _act(self) -> tuple[Decision, bool]:
-        timed = self.run.seconds_left is not None
+        left = self.run.seconds_left
         try:
-            result = await self._by_deadline(call(self.agent.step, self.state, timed=timed))
-        except _Deadline:
-            if not is_async(self.agent.step):
-                self.details["abandoned"] = True
+            result = await by_deadline(call(self.agent.step, self.state, timed=left is not None), left)
+        except Deadline as deadline:
+            self.details["abandoned"] = deadline.abandoned or not is_async(self.agent.step)
             raise
         match result:
             case (Mapping() as state, Step() as step, *rest) if len(rest) <= 1:
@@ -130,23 +121,11 @@ class Attempt:
             snapshot = self.state.stamped(
                 self.state.version, claimed=claimed, answer=self.answer if claimed else None
             )
-            verdict = await self._by_deadline(self.agent.verifier(snapshot))
+            verdict = await by_deadline(self.agent.verifier(snapshot), self.run.seconds_left)
             self.run.verdict(verdict, claimed=claimed or (self.agent.finish_when_complete and bool(verdict)))
         if verdict is None or not (verdict.fault or verdict.status is VIOLATION):
             self.good = self.state
         return verdict
-
-    def _feed_back(self, decision: Decision, verdict: Verdict | None, claimed: bool) -> None:
-        notes = []
-        if decision.nudge:
-            notes.append(Note("warning" if decision.hard else "nudge", decision.text, decision.rule or ""))
-        if verdict is not None and (claimed or not verdict.fault):
-            feedback = (verdict.feedback or verdict.reason) if verdict.status is INCOMPLETE else ""
-            if claimed or (feedback and feedback not in self._told):
-                notes.append(Note("feedback", feedback or "The task is not done yet.", verdict.verifier))
-            # The last feedback of all, and the last without a claim, which leaves out the commands'.
-            self._told = (feedback, self._told[1] if claimed else feedback)
-        self._brief(notes)
 
     def _brief(self, notes: Sequence[Note], model: str | None = None) -> None:
         was_good = self.good is self.state
@@ -206,24 +185,6 @@ class Attempt:
         except Exception as error:
             self.run.trail.fault(f"{name} raised {type(error).__name__}", error)
             return None
-
-    async def _by_deadline(self, work: Coroutine[Any, Any, T]) -> T:
-        left = self.run.seconds_left
-        if left is None:
-            return await work
-        # Not asyncio.timeout, which would wait for a call that ignores its cancellation.
-        task = asyncio.create_task(work)
-        try:
-            done, _ = await asyncio.wait([task], timeout=max(left, 0))
-        finally:
-            if task.cancel():
-                task.add_done_callback(lambda late: late.cancelled() or late.exception())
-                await asyncio.wait([task], timeout=CLEAN_UP_SECONDS)
-        if done:
-            return task.result()
-        if not task.done():
-            self.details["abandoned"] = True
-        raise _Deadline
 
     def _before_call(self, *, closing: bool = False) -> Decision:
         if (route := self.run.route()) is not None:

@@ -24,10 +24,15 @@ class Ledger(Struct):
         self.held_tokens += tokens
         self.held_cost_usd = round(self.held_cost_usd + cost_usd, 10)
 
+    def count(self, ticket: str | None, tokens: int, cost_usd: float) -> None:
+        self.release(ticket)
+        self.tokens += tokens
+        self.cost_usd = round(self.cost_usd + cost_usd, 10)
+
     def release(self, ticket: str | None) -> None:
         tokens, cost_usd = self.holds.pop(ticket or "", (0, 0.0))
         self.held_tokens -= tokens
-        self.held_cost_usd = round(self.held_cost_usd - cost_usd, 10) if self.holds else 0.0
+        self.held_cost_usd = round(self.held_cost_usd - cost_usd, 10)
 
 
 class Budget:
@@ -62,9 +67,7 @@ class Budget:
         """Give back a reservation, count what was really used, and say what is left."""
 
         def count(ledger: Ledger) -> dict[str, float]:
-            ledger.release(ticket)
-            ledger.tokens += tokens
-            ledger.cost_usd = round(ledger.cost_usd + cost_usd, 10)
+            ledger.count(ticket, tokens, cost_usd)
             return {key: round(limit - getattr(ledger, key), 10) for key, limit in self.limits.items()}
 
         return self._change(count)

@@ -14,7 +14,7 @@ from stopwise.core.step import Estimate
 from stopwise.core.verdict import Verdict
 from stopwise.live.attempt import Agent, Attempt
 from stopwise.live.checkpoint import SUFFIX, Checkpoint, Saved
-from stopwise.live.opening import new_run_id
+from stopwise.live.opening import run_id_of
 from stopwise.live.options import RunOptions, refuse_unknown
 from stopwise.live.run import Run
 from stopwise.verify.base import VerifierLike, as_verifier
@@ -65,7 +65,7 @@ class AgentLoop:
         if verifier is not None and await verifier(start.stamped(0, claimed=True)):
             raise InputError("finish_when_complete is refused: the verifier passes before any work is done")
         options = self._options | options
-        run_id = options["run_id"] = str(options.get("run_id") or new_run_id())
+        run_id = options["run_id"] = run_id_of(options)
         with self._checkpoint_of(run_id) as checkpoint:
             if checkpoint is not None and checkpoint.path.exists():
                 raise InputError(

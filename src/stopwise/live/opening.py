@@ -28,8 +28,9 @@ class Resumed(Struct, frozen=True):
     shadow: bool
 
 
-def new_run_id() -> str:
-    return time.strftime("%Y%m%d-%H%M%S-", time.gmtime()) + os.urandom(5).hex()
+def run_id_of(options: RunOptions) -> str:
+    stem = options.get("task_id") or time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+    return str(options.get("run_id") or f"{stem}-{os.urandom(6).hex()}")
 
 
 def breaker_key(options: RunOptions) -> str:
@@ -43,7 +44,7 @@ def open_run(policy: PolicyData, options: RunOptions, resumed: Resumed | None) -
     drawn = int.from_bytes(os.urandom(4)) < policy.holdout * 2**32
     shadow = policy.shadow or (drawn if resumed is None else resumed.shadow and policy.holdout > 0)
     progress = Progress(
-        run_id=str(options.get("run_id") or new_run_id()),
+        run_id=run_id_of(options),
         engine=Engine(policy, shadow=shadow).state,
         breaker_trial=trial,
     )

@@ -28,13 +28,13 @@ from stopwise.live.progress import Progress
 from stopwise.wire.prices import Prices
 from stopwise.wire.records import Ended
 
-_current: ContextVar["Run | None"] = ContextVar("stopwise_run", default=None)
+CURRENT_RUN: ContextVar["Run | None"] = ContextVar("stopwise_run", default=None)
 _OWN_CALL = "own"
 
 
 def current_run() -> "Run":
     """The run in whose step, or `with` block, the caller is."""
-    if (run := _current.get()) is None:
+    if (run := CURRENT_RUN.get()) is None:
         raise StopwiseError(
             "there is no run here; call current_run() within a step, or in `with policy.start()`"
         )
@@ -48,7 +48,7 @@ class Run:
         self, policy: PolicyData, options: RunOptions, after: Resumed | Progress | None = None
     ) -> None:
         refuse_unknown(options)
-        parent = options.get("parent", _current.get())
+        parent = options.get("parent", CURRENT_RUN.get())
         self.ancestors: list[Run] = [] if parent is None else [parent, *parent.ancestors]
         self.policy, self.options = policy, options.copy()
         if parent is not None:
@@ -282,12 +282,12 @@ class Run:
             return self.outcome
 
     def __enter__(self) -> Self:
-        self._entered = _current.set(self)
+        self._entered = CURRENT_RUN.set(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if self._entered is not None:
-            _current.reset(self._entered)
+            CURRENT_RUN.reset(self._entered)
         self.finish(error=error)
 
     def _elapsed(self) -> float:
