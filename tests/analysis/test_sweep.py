@@ -84,6 +84,7 @@ def random_policy(rng):
         rules.Stagnation(window=rng.randint(2, 4), **patience),
         rules.Stagnation.textbook(),
         rules.Repeat(2, **patience) & rules.MaxSteps(6),
+        (rules.Repeat(2, **patience) | rules.RepeatedText(1)) & rules.MaxCost(0.5),
     ]
     return just(
         AnyOf.of(*rng.sample(choices, rng.randint(1, 4))),

@@ -3,16 +3,17 @@
 Scores are taken once and compared with a limit in numpy. The engine decides at the steps that this finds.
 """
 
-from array import array
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stopwise.analysis.scores import Scores
 from stopwise.core.allowance import GROWTH
 from stopwise.core.engine import Engine
-from stopwise.core.errors import InputError
 from stopwise.core.events import CallAhead
 from stopwise.core.policy import PolicyData
 from stopwise.core.rule import Rule
@@ -29,37 +30,19 @@ NEVER = 2**62
 NEARLY = 1 - 1e-6
 
 
-def scoring(rule: Rule) -> list[object]:
-    """All that a rule's scores depend on. Settings need not be hashable, so this is only compared."""
-    settings = (name for name in rule.__struct_fields__ if name not in ("limit", "patience"))
-    return [type(rule), *(getattr(rule, name) for name in settings)]
-
-
 class Clauses:
-    """The steps of all runs laid end to end, with each distinct rule's scores."""
-
     def __init__(self, runs: Sequence[LoggedRun], rules: Sequence[Rule]) -> None:
         self.runs = runs
         self.starts = np.cumsum([0, *(len(run.steps) for run in runs)])
-        self.faults: dict[int, str] = {}
-        """By run, a soft rule that raised there. Its scores on that run are missing."""
-        self._scorings: list[list[object]] = []
+        self.scores = Scores(runs, rules)
         self._moments: dict[tuple[int, float, int, bool], Ints] = {}
-        self._ahead: dict[str, tuple[Ints, Ints, Floats]] = {}
-        distinct = []
-        for rule in rules:
-            if (key := scoring(rule)) not in self._scorings:
-                self._scorings.append(key)
-                distinct.append(rule)
-        self._scores = self._take_scores(distinct)
 
     def moments(self, rule: Rule, closing_call: bool) -> Ints:
         """For each run, the moment at which this clause stops it, by its steps and estimates alone."""
-        column = self._scorings.index(scoring(rule))
         closing_call = closing_call and isinstance(rule, Limit)
-        key = column, rule.limit, rule.grace, closing_call
+        key = self.scores.number(rule), rule.limit, rule.grace, closing_call
         if key not in self._moments:
-            scores = self._scores[column]
+            scores = self.scores.of(rule)
             alone = PolicyData(rule, closing_call=closing_call, warn_at=None, backstop=None)
             moments = self._moments[key] = np.full(len(self.runs), NEVER)
             if rule.grace:
@@ -67,25 +50,10 @@ class Clauses:
             else:
                 reached = self._first(scores >= rule.limit)
                 moments[reached > 0] = 2 * reached[reached > 0]
-                found = self._sooner(alone, scores) if isinstance(rule, Limit) else iter(())
+                found = self._sooner(alone, scores, moments) if isinstance(rule, Limit) else iter(())
             for index, moment in found:
-                moments[index] = min(moment, moments[index])
+                moments[index] = moment
         return self._moments[key]
-
-    def _take_scores(self, rules: Sequence[Rule]) -> list[Floats]:
-        columns = [array("d") for _ in rules]
-        # Run by run, so that each run's steps come from memory once and then from the processor's cache.
-        for index, run in enumerate(self.runs):
-            for rule, column in zip(rules, columns, strict=True):
-                refuse_if_lacking(rule, run)
-                try:
-                    column.fromlist(rule.scores(run.steps))
-                except Exception as error:
-                    if rule.hard:
-                        raise
-                    self.faults[index] = f"rule {rule.name} raised {type(error).__name__}"
-                    column.fromlist([np.nan] * len(run.steps))
-        return [np.frombuffer(column) for column in columns]
 
     def _first(self, flags: Flags) -> Ints:
         """For each run, its first flagged step, counted from 1. It is 0 where there is none."""
@@ -108,71 +76,75 @@ class Clauses:
                     yield index, 2 * (at + 1)
                     break
 
-    def _sooner(self, alone: PolicyData, used: Floats) -> Iterator[tuple[int, int]]:
+    def _sooner(self, alone: PolicyData, used: Floats, reached: Ints) -> Iterator[tuple[int, int]]:
         """Stops short of a limit, because the next call, or that and a closing call, might not fit."""
-        (limit,) = alone.limits
+        (limit,), calls = alone.limits, self._calls
         near = np.full(len(self.runs), NEVER)
-        owners, taken, asked = self._calls_ahead(limit.measure)
-        needed = asked[:, 1]
+        needed = calls.amounts(limit.measure)
         if alone.closing_call:
             grown = np.diff(used, prepend=0)
             firsts = self.starts[:-1][np.diff(self.starts) > 0]
             grown[firsts] = used[firsts]
-            guess = np.append(GROWTH * np.maximum(grown, 0), 1)
+            # The last entry serves a run's first call, of which it is only known that it takes a step.
+            guess = np.append(GROWTH * np.maximum(grown, 0), limit.measure == "steps")
             first = self._first(used + 2 * guess[:-1] >= limit.limit * NEARLY)
-            near[first > 0] = first[first > 0]
-            needed = 2 * np.maximum(needed, guess[np.where(taken > 0, self.starts[owners] + taken - 1, -1)])
-        tight = asked[:, 0] + needed >= limit.limit * NEARLY
-        np.minimum.at(near, owners[tight], taken[tight])
-        for index in np.flatnonzero(near < NEVER).tolist():
-            if (moment := self._play_from(alone, index, int(near[index]))) is not None:
-                yield index, moment
+            near[first > 0] = 2 * first[first > 0]
+            step_before = np.where(calls.taken > 0, self.starts[calls.run] + calls.taken - 1, -1)
+            needed = 2 * np.maximum(needed, guess[step_before])
+        tight = calls.amounts(f"spent.{limit.measure}") + needed >= limit.limit * NEARLY
+        np.minimum.at(near, calls.run[tight], 2 * calls.taken[tight] + 1)
+        for index in np.flatnonzero(near < reached).tolist():
+            yield index, self._play(alone, index, range(near[index], reached[index]))
 
-    def _play_from(self, alone: PolicyData, index: int, start: int) -> int | None:
-        engine, steps, ahead = Engine(alone), self.runs[index].steps, self._calls[index]
-        if start > 1:
-            engine.state.allowance.note_step(alone, steps[start - 2])
-        for taken in range(start, len(steps) + 1):
-            if taken:
-                engine.after_step(steps[taken - 1], ())
+    def _play(self, alone: PolicyData, index: int, moments: range) -> int:
+        """The first of these moments at which the engine stops the run, or their end."""
+        engine, steps = Engine(alone), self.runs[index].steps
+        if alone.closing_call:  # whose room is guessed from the size of the last step
+            skipped = (moments.start - 1) // 2
+            for step in steps[max(skipped - 2, 0) : skipped]:
+                engine.state.allowance.note_step(alone, step)
+        for moment in moments[: 2 * len(steps) + 2 - moments.start]:
+            taken, ahead = divmod(moment, 2)
+            for event in self._calls.after(index, taken) if ahead else [steps[taken - 1]]:
+                engine.feed(event)
             if engine.state.stop is not None:
-                return 2 * taken
-            for call in ahead.get(taken, ()):
-                if engine.feed(call).stop:
-                    return 2 * taken + 1
-        return None
-
-    def _calls_ahead(self, measure: str) -> tuple[Ints, Ints, Floats]:
-        """For each announced call: its run, the steps before it, and what was used and is asked for."""
-        if measure not in self._ahead:
-            rows = [
-                (index, taken, getattr(call.spent, measure), getattr(call, measure, None) or 0)
-                for index, ahead in enumerate(self._calls)
-                for taken, calls in ahead.items()
-                for call in calls
-            ]
-            table = np.array(rows, dtype=float).reshape(-1, 4)
-            self._ahead[measure] = table[:, 0].astype(int), table[:, 1].astype(int), table[:, 2:]
-        return self._ahead[measure]
+                return moment
+        return moments.stop
 
     @cached_property
-    def _calls(self) -> list[dict[int, list[CallAhead]]]:
-        """For each run, the calls that were announced, by the number of steps before them."""
-        calls: list[dict[int, list[CallAhead]]] = [{} for _ in self.runs]
-        for run, ahead in zip(self.runs, calls, strict=True):
-            for record in run.records:
-                if type(record) is CallAhead:
-                    ahead.setdefault(record.spent.steps, []).append(record)
-        return calls
+    def _calls(self) -> "_CallsAhead":
+        return _CallsAhead(self.runs)
 
     @cached_property
     def _after_human(self) -> Flags:
         return np.array([step.after_human for run in self.runs for step in run.steps], dtype=bool)
 
 
-def refuse_if_lacking(rule: Rule, run: LoggedRun) -> None:
-    # What a log lacks, it lacks from the start or, as with a price, from some step to the end.
-    if run.steps and (rule.lacks(run.steps[0]) or rule.lacks(run.steps[-1])):
-        missing = next(filter(None, map(rule.lacks, run.steps)))
-        cause = f"rule {rule.name} cannot be replayed on run {run.run_id!r}, because it needs {missing}"
-        raise InputError(cause, run.source)
+class _CallsAhead:
+    """The model calls that recordings announced, each with its run and the steps taken before it."""
+
+    def __init__(self, runs: Sequence[LoggedRun]) -> None:
+        self._calls: list[CallAhead] = []
+        self._amounts: dict[str, Floats] = {}
+        ends = [0]
+        for run in runs:
+            self._calls += [record for record in run.records if type(record) is CallAhead]
+            ends.append(len(self._calls))
+        self.run = np.repeat(np.arange(len(runs)), np.diff(ends))
+        lengths = np.array([len(run.steps) for run in runs], dtype=int)
+        # A resumed run may count steps that another recording holds.
+        self.taken = np.minimum(self.amounts("spent.steps").astype(int), lengths[self.run])
+        self._ends, self._taken = ends, self.taken.tolist()
+
+    def amounts(self, field: str) -> Floats:
+        """0 where a call does not say."""
+        if field not in self._amounts:
+            told = field.partition(".")[0] in CallAhead.__struct_fields__
+            values = list(map(attrgetter(field), self._calls)) if told else np.zeros(len(self._calls))
+            self._amounts[field] = np.nan_to_num(np.array(values, dtype=float))
+        return self._amounts[field]
+
+    def after(self, index: int, taken: int) -> list[CallAhead]:
+        low, high = self._ends[index], self._ends[index + 1]
+        first = bisect_left(self._taken, taken, low, high)
+        return self._calls[first : bisect_right(self._taken, taken, first, high)]

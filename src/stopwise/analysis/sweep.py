@@ -72,7 +72,7 @@ def sweep(runs: Sequence[LoggedRun], policies: Sequence[PolicyData], unit: Spend
         unit=unit,
         spend=spend,
         saved=saved,
-        faults=sorted(set(clauses.faults.values())),
+        faults=sorted(set(clauses.scores.faults.values())),
     )
 
 
@@ -102,7 +102,7 @@ class _Outside:
         self.runs = runs
         self.lifted = np.zeros(len(runs), dtype=bool)
         self.restarted = np.zeros(len(runs), dtype=bool)
-        self.restarted[list(clauses.faults)] = True
+        self.restarted[list(clauses.scores.faults)] = True
         self.refusals = np.zeros(len(runs), dtype=int)
         self.untouched: dict[tuple[int, int | None], tuple[int, str]] = {}
         for index, run in enumerate(runs):

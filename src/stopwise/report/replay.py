@@ -52,8 +52,8 @@ def savings_table(result: Replay) -> Table:
     rows = [
         (
             policy.name,
-            share(policy.saved_share, result.estimated) + _interval(policy.saved_interval),
-            share(policy.lost_share) + _interval(policy.lost_interval),
+            share(policy.saved_share, result.estimated) + interval_words(policy.saved_interval),
+            share(policy.lost_share) + interval_words(policy.lost_interval),
             ", ".join(f"{count:,} by {rule}" for rule, count in policy.stopped_by.items()) or "none",
         )
         for policy in result.policies
@@ -183,5 +183,5 @@ def _standing(name: str, standing: Standing) -> Iterator[str]:
         yield f"{name} was tuned on different logs, so its bound may not carry over ({listed})."
 
 
-def _interval(interval: Interval | None) -> str:
+def interval_words(interval: Interval | None) -> str:
     return "" if interval is None else f" ({share(interval[0])} to {share(interval[1])})"

@@ -34,8 +34,8 @@ def routing_notes(plan: RoutingPlan) -> Iterator[str]:
         yield f"The router stayed on {plan.strong} for {counted(kept, 'easy step')}, as {COSTS_MORE}."
     if misjudged := plan.alone.misjudged_steps:
         yield (
-            f"Of the {plan.alone.calls_by_model[plan.cheap]:,} calls to {plan.cheap}, {misjudged:,} turned out "
-            "to plan or act rather than search or read. A phase is guessed from the steps before it."
+            f"Of the {plan.alone.calls_by_model[plan.cheap]:,} calls to {plan.cheap}, {misjudged:,} went on "
+            "to plan or act rather than search or read. A phase is guessed from the step before it."
         )
     if redone := plan.alone.redone_answers:
         yield f"The cost includes {counted(redone, 'answer')} that {plan.strong} gives again."
