@@ -33,6 +33,8 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--prices", metavar="FILE", help="TOML or JSON with input and output prices by model")
     add("--strict", action="store_true", help="fail on a damaged line or an unrelated file")
+    add("--processes", type=int, metavar="N", help="how many read a large input (default: one a core)")
+    add("--scheduler", metavar="ADDRESS", help="read on this Dask cluster, whose workers must see the paths")
 
 
 def read_inputs(args: argparse.Namespace, **options: Any) -> Logs:
@@ -44,6 +46,8 @@ def read_inputs(args: argparse.Namespace, **options: Any) -> Logs:
             score=args.score,
             prices=own_prices(args),
             strict=args.strict,
+            processes=args.processes,
+            scheduler=args.scheduler,
             progress=progress,
             **options,
         )

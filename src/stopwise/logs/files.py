@@ -44,6 +44,10 @@ class LogFile(Struct, frozen=True):
     def stem(self) -> str:
         return _SUFFIXES.sub("", Path(self.name).name)
 
+    @property
+    def looks_packed(self) -> bool:
+        return self.name.endswith((".gz", ".zst", ".bz2", ".xz"))
+
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
         """The file's bytes, unpacked. Only a plain file can seek."""

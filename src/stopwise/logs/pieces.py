@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 from itertools import islice
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from stopwise.core.errors import InputError
 from stopwise.logs.draft import Part
@@ -23,7 +23,18 @@ class Found(Struct, kw_only=True):
     parts: list[Part] = []
     skipped: list[Skipped] = []
     keys: set[str] = set()
+    reopened: set[str] = set()
     lines: int = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Steps cross between processes several times faster as MessagePack, which suits plain ones."""
+        if any(part.run.records or (part.run.steps and part.run.steps[0].content) for part in self.parts):
+            return super().__reduce__()  # type: ignore[return-value]
+        return _unpacked, (msgpack.encode(self),)
+
+
+def _unpacked(data: bytes) -> Found:
+    return msgpack.decode(data, type=Found)
 
 
 def recognise(file: LogFile) -> Format:
@@ -63,7 +74,12 @@ def read_pieces(pieces: Sequence[Piece], options: Options, only: Set[str] | None
     if not (parts or source.skipped or source.keys or pieces[0].end):
         source.skipped.append(Skipped(file.name, None, f"it is in the format {known.name} but holds no run"))
     return Found(
-        format=known.name, parts=parts, skipped=source.skipped, keys=source.keys, lines=source.line or 0
+        format=known.name,
+        parts=parts,
+        skipped=source.skipped,
+        keys=source.keys,
+        reopened=source.reopened,
+        lines=source.line or 0,
     )
 
 

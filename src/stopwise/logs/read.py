@@ -1,9 +1,11 @@
 """From paths to runs."""
 
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from stopwise.core.errors import InputError
 from stopwise.logs.draft import Part
@@ -14,10 +16,16 @@ from stopwise.logs.labels import apply_labels, apply_score, read_labels
 from stopwise.logs.pieces import Found, read_pieces
 from stopwise.logs.run import Logs, Skipped
 from stopwise.logs.source import Options, Piece
+from stopwise.logs.splitting import jobs_for, scattered
+from stopwise.logs.workers import Map, cores, workers
 from stopwise.wire.files import StrPath
 from stopwise.wire.prices import OwnPrices, Prices
 
 CAUSES_SHOWN = 5
+# With less to do than this, a process does not repay its start.
+JOBS_A_PROCESS = 2
+
+Progress = Callable[[int, int], None]
 
 
 def read_logs(
@@ -29,14 +37,17 @@ def read_logs(
     strict: bool = False,
     keep_text: bool = False,
     costs_only: bool = False,
-    progress: Callable[[int, int], None] | None = None,
+    processes: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
 ) -> Logs:
     """Read the runs in files, folders, globs or fsspec URLs, plain or compressed, of any known formats.
 
     `labels` is a CSV or JSON file, or a mapping from run id to whether it was resolved. `score` names a
     score in the logs that says so instead; a label wins over it. What cannot be read is listed in
     `skipped`, or is an error with `strict`. `keep_text` keeps each step's content. `costs_only` is faster,
-    and leaves only usage, cost and time to be relied on. `progress` is told the bytes read and in all.
+    and leaves only usage, cost and time to be relied on. Large inputs are read by `processes`, one a
+    core by default, or on the Dask cluster at `scheduler`. `progress` is told the bytes read and in all.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     options = Options(prices=Prices(prices), keep_text=keep_text, costs_only=costs_only and not keep_text)
@@ -44,22 +55,10 @@ def read_logs(
     known = None if labelled is None else read_labels(labelled)
     files = [file for file in find_files(given) if file.address != getattr(labelled, "address", None)]
 
-    pieces = [Piece(file) for file in files]
-    found, done, size = [], 0, sum(file.size for file in files)
-    for piece in pieces:
-        found.append(read_pieces([piece], options))
-        done += piece.file.size
-        if progress:
-            progress(done, size)
-    parts = [part for each in found for part in each.parts]
-    skipped = [entry for each in found for entry in each.skipped]
-    for group, keys in _scattered(pieces, found):
-        again = read_pieces(group, options, keys)
-        parts = [part for part in parts if part.run.format != again.format or part.key not in keys]
-        parts += [part for part in again.parts if part.key in keys]
-        skipped += again.skipped
-
-    logs = _logs(parts, list(dict.fromkeys(skipped)))
+    jobs = jobs_for(files)
+    with workers(min(processes or cores(), len(jobs) // JOBS_A_PROCESS), scheduler) as spread:
+        parts, skipped = _read(jobs, options, spread, progress)
+    logs = _logs(parts, skipped)
     logs.prices = options.prices
     if logs.runs and score is not None:
         apply_score(logs, score)
@@ -72,17 +71,40 @@ def read_logs(
     return logs
 
 
-def _scattered(pieces: list[Piece], found: list[Found]) -> list[tuple[list[Piece], set[str]]]:
-    """The pieces that must be read again together, and the keys that they share."""
-    places: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
-    for index, each in enumerate(found):
-        for key in each.keys:
-            places[each.format, key].append(index)
-    groups: defaultdict[tuple[int, ...], set[str]] = defaultdict(set)
-    for (_, key), indexes in places.items():
-        if len(indexes) > 1:
-            groups[tuple(indexes)].add(key)
-    return [([pieces[index] for index in indexes], keys) for indexes, keys in sorted(groups.items())]
+def _read(
+    jobs: list[list[Piece]], options: Options, spread: Map[Any, Any], progress: Progress | None
+) -> tuple[list[Part], list[Skipped]]:
+    pieces: list[Piece] = []
+    found: list[Found] = []
+    skipped: list[Skipped] = []
+    done, size = 0, sum(piece.size for job in jobs for piece in job)
+    for job, results in zip(jobs, spread(partial(_read_each, options), jobs), strict=True):
+        for piece, each in zip(job, results, strict=True):
+            # Only now is it known on which line a piece of a large file begins.
+            before = pieces[-1].lines_before + found[-1].lines if piece.start else 0
+            skipped += [replace(entry, line=entry.line and entry.line + before) for entry in each.skipped]
+            pieces.append(replace(piece, lines_before=before))
+            found.append(each)
+            done += piece.size
+        if progress:
+            progress(done, size)
+
+    groups = scattered(found)
+    again = [([pieces[index] for index in indexes], keys) for indexes, keys in groups]
+    for (indexes, keys), whole in zip(groups, spread(partial(_read_again, options), again), strict=True):
+        for index in indexes:
+            found[index].parts = [part for part in found[index].parts if part.key not in keys]
+        found[indexes[0]].parts += [part for part in whole.parts if part.key in keys]
+        skipped += whole.skipped
+    return [part for each in found for part in each.parts], list(dict.fromkeys(skipped))
+
+
+def _read_each(options: Options, job: list[Piece]) -> list[Found]:
+    return [read_pieces([piece], options) for piece in job]
+
+
+def _read_again(options: Options, group: tuple[list[Piece], set[str]]) -> Found:
+    return read_pieces(group[0], options, group[1])
 
 
 def _logs(parts: list[Part], skipped: list[Skipped]) -> Logs:

@@ -44,6 +44,10 @@ class Piece(Struct, frozen=True):
     end: int | None = None
     lines_before: int = 0
 
+    @property
+    def size(self) -> int:
+        return (self.end or self.file.size) - self.start
+
 
 class Source:
     """One file's content. Files that hold parts of one run are read a second time, as one source."""
@@ -59,6 +63,8 @@ class Source:
         self.prices = options.prices
         self.skipped: list[Skipped] = []
         self.keys: set[str] = set()
+        self.reopened: set[str] = set()
+        """Keys that came up again after their run was given out, so that they need a second reading."""
         self._pieces, self._format_name, self._options, self._only = pieces, format_name, options, only
         self._records: Records[Any] | None = None
 

@@ -125,6 +125,8 @@ class _Session:
         thread = self.threads.get(agent)
         if thread is None:
             run_id = self.id if agent is None else f"{self.id}/{agent}"
+            if run_id in self.source.keys and not self.source.joining:
+                self.source.reopened.add(run_id)
             if not self.source.holds(run_id):
                 return None
             draft = self.source.run(run_id, key=run_id)

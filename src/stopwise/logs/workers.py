@@ -1,0 +1,95 @@
+"""Where jobs run: in this process, on all cores, or on a Dask cluster. The results are the same."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any, TypeVar
+
+from stopwise.core.errors import InputError, StopwiseError
+
+Job = TypeVar("Job")
+Done = TypeVar("Done")
+Map = Callable[[Callable[[Job], Done], Sequence[Job]], Iterator[Done]]
+"""Like `map`, in order. The function and the jobs must pickle."""
+
+CONNECT_SECONDS = 10
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def workers(processes: int, scheduler: str | None = None) -> Iterator[Map[Any, Any]]:
+    """Leaving the block, as by Ctrl-C, ends whatever is still running."""
+    if scheduler is None and processes <= 1:
+        yield map
+    else:
+        with _processes(processes) if scheduler is None else _cluster(scheduler) as spread:
+            yield spread
+
+
+@contextmanager
+def _processes(count: int) -> Iterator[Map[Any, Any]]:
+    import multiprocessing
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    if multiprocessing.current_process().daemon:  # such as a task queue's worker, which may have no children
+        yield map
+        return
+    # A fork starts at once, but is unsafe beside other threads, and polars has its own. Unlike "spawn",
+    # loky does not run the caller's script again in each worker.
+    alone = sys.platform == "linux" and threading.active_count() == 1 and "polars" not in sys.modules
+    start = multiprocessing if alone else import_module("joblib.externals.loky.backend")
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(count, start.get_context("fork" if alone else "loky"), _serve) as pool:
+        try:
+            yield pool.map
+        except BrokenProcessPool:
+            raise StopwiseError("a worker process was killed, as happens when memory runs out") from None
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.terminate()
+            raise
+
+
+def _serve() -> None:
+    """A worker leaves Ctrl-C to its parent, and does not outlive it."""
+
+    def follow(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow, args=[os.getppid()], daemon=True).start()
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Map[Any, Any]]:
+    try:
+        distributed = import_module("distributed")
+    except ImportError:
+        raise InputError("a scheduler needs the dask extra: install stopwise[dask]") from None
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"the Dask scheduler at {address} cannot be reached: {error}") from None
+
+    def spread(work: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
+        futures = client.map(work, jobs, pure=False)[::-1]
+        while futures:
+            yield futures.pop().result()
+
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=6 * CONNECT_SECONDS)
+            yield spread
+        except (TimeoutError, distributed.KilledWorker, CancelledError) as error:
+            raise StopwiseError(f"the cluster at {address} did not finish the work: {error}") from None
