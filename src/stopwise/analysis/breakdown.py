@@ -97,3 +97,13 @@ class Tried(Headline, frozen=True, kw_only=True):
     """Set when the policy is nothing but a step cap."""
     flags: str | None = None
     """What makes `stopwise replay` try it."""
+
+    @property
+    def stopped_runs(self) -> int:
+        return sum(
+            self.endings.get(ending, 0) for ending in ("lost", "unresolved_stopped", "unknown_stopped")
+        )
+
+    @property
+    def stopped_share(self) -> float:
+        return self.stopped_runs / sum(self.endings.values())

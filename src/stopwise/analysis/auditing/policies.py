@@ -45,7 +45,7 @@ def try_policies(logged: Sequence[LoggedRun], runs: Runs) -> Trials:
     named: dict[tuple[str, str, int | None], PolicyData] = {
         (DEFAULT, "", None): PolicyData(),
         **{
-            (f"cap-{cap}", f"--max-steps {cap}", cap): PolicyData(MaxSteps(cap))
+            (f"{cap}-step cap", f"--max-steps {cap}", cap): PolicyData(MaxSteps(cap))
             for cap in _caps(known.needed, p95)
         },
         **_spend_caps(runs),
@@ -81,8 +81,8 @@ def tried(
     known: Evidence,
     row: int,
     *,
-    flags: str | None,
-    max_steps: int | None,
+    flags: str | None = None,
+    max_steps: int | None = None,
 ) -> Tried:
     stopped_after = swept.stopped_after[row]
     lost, stopped = known.lost(stopped_after), stopped_after != FINISHES
@@ -133,8 +133,8 @@ def _spend_caps(runs: Runs) -> dict[tuple[str, str, int | None], PolicyData]:
     if priced:
         texts = {np.format_float_positional(cap, trim="-"): cap for cap in caps}
         return {
-            (f"cap-${text}", f"--max-cost {text}", None): PolicyData(MaxCost(cap))
+            (f"${text} cap", f"--max-cost {text}", None): PolicyData(MaxCost(cap))
             for text, cap in texts.items()
         }
     whole = [int(np.ceil(cap)) for cap in caps]
-    return {(f"cap-{cap}-tokens", f"--max-tokens {cap}", None): PolicyData(MaxTokens(cap)) for cap in whole}
+    return {(f"{cap:,}-token cap", f"--max-tokens {cap}", None): PolicyData(MaxTokens(cap)) for cap in whole}

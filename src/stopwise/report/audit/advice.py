@@ -44,10 +44,7 @@ def _advise(audit: Audit, change: Change, inputs: str) -> Advice:
             "--max-cost": f"Cap runs at ${limit}",
             "--max-tokens": f"Cap runs at {float(limit or 0):,.0f} tokens",
         }[flag]
-        stops = counted(
-            sum(runs for ending, runs in policy.endings.items() if ending.endswith(("stopped", "lost"))),
-            "run",
-        )
+        stops = counted(policy.stopped_runs, "run")
         if change.lost_share is None:
             cause = (
                 "these runs were already guarded, with no holdout"

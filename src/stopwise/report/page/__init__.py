@@ -1,0 +1,174 @@
+"""The HTML page of each command: its own findings first, then the same charts and runs."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from stopwise.analysis.auditing import Audit, audit
+from stopwise.analysis.auditing.policies import tried
+from stopwise.analysis.breakdown import Tried
+from stopwise.analysis.headline import Headline, Runs
+from stopwise.analysis.loss import evidence
+from stopwise.analysis.replaying import replay
+from stopwise.analysis.replaying.result import Replay, Replayed
+from stopwise.analysis.simulation import Simulation
+from stopwise.logs.run import Logs
+from stopwise.report import replay as replay_words
+from stopwise.report import simulation as simulation_words
+from stopwise.report.audit import tables
+from stopwise.report.audit.advice import OVERLAP, advice
+from stopwise.report.audit.findings import caveats, findings, money, summary
+from stopwise.report.figures import share
+from stopwise.report.page.charts import audit_charts, simulation_charts
+from stopwise.report.page.document import Page, write
+from stopwise.report.page.policy_charts import Trade, frontier
+from stopwise.report.page.runs import run_list
+from stopwise.report.parts import HEADLINE_COLUMNS, headline_cells, headline_sentence, input_notes, some_of
+from stopwise.wire.files import StrPath
+
+if TYPE_CHECKING:
+    from stopwise.analysis.tuning import Tuning
+
+__all__ = ["write_audit_page", "write_replay_page", "write_simulation_page", "write_tune_page"]
+
+MOST_ROWS = 15
+
+
+def write_audit_page(
+    path: StrPath, logs: Logs, result: Audit, inputs: str = "PATH", *, with_text: bool = False
+) -> None:
+    """`inputs` stands for the logs in suggested commands. `with_text` needs logs read with `keep_text`."""
+    page = Page(
+        command="audit",
+        title=f"Where {money(result, result.spend)} went",
+        subtitle=_scope(result),
+        tiles=[("Spend", money(result, result.spend)), *_tiles(result)],
+        findings=[headline_sentence(result), *findings(result)],
+        advice=advice(result, inputs),
+        advice_note=OVERLAP * any(change.policy for change in result.changes or ()),
+        lead_tables=[tables.comparison(result)] if result.groups else [],
+        charts=audit_charts(result),
+        groups=[(f"{name}: {summary(group)}", findings(group)) for name, group in result.groups.items()],
+        tables=[*tables.breakdowns(result, MOST_ROWS), *tables.totals(result)],
+        runs=run_list(logs.runs, result, with_text=with_text),
+        notes=[*caveats(result), *input_notes(logs)],
+        with_text=with_text,
+    )
+    write(path, page)
+
+
+def write_replay_page(path: StrPath, logs: Logs, result: Replay) -> None:
+    first = result.policies[0]
+    overview = audit(structs.replace(logs, runs=first.stops.runs))
+    saved, by_task, *details = replay_words.tables(result)
+    _, *said = replay_words.findings(result)
+    whose = f" by {first.name}" * (len(result.policies) > 1)
+    page = Page(
+        command="replay",
+        title=f"What {first.name if len(result.policies) == 1 else 'each policy'} would have saved and lost",
+        subtitle=_scope(overview),
+        tiles=[
+            (f"Saved{whose}", share(first.saved_share, result.estimated)),
+            (f"Lost{whose}", share(first.lost_share)),
+            *_tiles(first.headline),
+        ],
+        findings=[*said, _as_logged(overview), *findings(overview)[:3]],
+        lead_tables=[saved, by_task],
+        charts=audit_charts(overview, [_tried(policy) for policy in result.policies]),
+        tables=details,
+        runs=run_list(first.stops.runs, overview, first),
+        notes=replay_words.notes(logs, result),
+    )
+    write(path, page)
+
+
+def write_tune_page(path: StrPath, logs: Logs, tuning: "Tuning") -> None:
+    from stopwise.report import tune as tune_words  # it loads scipy, which the other pages can do without
+
+    overview = tuning.overview or audit(logs)
+    lead, *details = tune_words.tables(tuning)
+    said, notes = tune_words.findings(tuning), tune_words.notes(logs, tuning)
+    if tuning.policy is None or tuning.chosen is None:
+        page = Page(
+            command="tune",
+            title="No policy could be certified",
+            subtitle=_scope(overview),
+            tiles=_tiles(overview),
+            findings=[*said, *findings(overview)],
+            charts=audit_charts(overview),
+            tables=[lead, *details],
+            runs=run_list(logs.runs, overview),
+            notes=notes,
+        )
+        write(path, page)
+        return
+
+    chosen, (fitted,) = tuning.chosen, replay(logs, {"the tuned policy": tuning.policy}).policies
+    curves = {
+        name: [Trade(point.setting, point.saved_share, point.lost_share) for point in points]
+        for name, points in tuning.frontier.items()
+    }
+    marks = [Trade(fitted.name, chosen.saved_share, chosen.lost_share)]
+    trades = frontier(curves, marks, overview.estimated, "No run was scored by a model fitted on its task.")
+    # Its costs and rates are the held-out ones. Only the endings need the final policy on every run.
+    charts = audit_charts(
+        overview, [structs.replace(_tried(fitted), **structs.asdict(chosen.headline))], trades
+    )
+    flattering = (
+        "The endings and the table of runs show the final policy on the runs that it was fitted on, "
+        "so they can differ from the figures at the top."
+    )
+    page = Page(
+        command="tune",
+        title=f"A policy that loses at most {share(tuning.loss_bound)} of resolved runs",
+        subtitle=_scope(overview),
+        tiles=[
+            ("Saved", share(chosen.saved_share, overview.estimated)),
+            ("Lost", share(chosen.lost_share)),
+            *_tiles(chosen.headline),
+        ],
+        findings=[*said, _as_logged(overview)],
+        lead_tables=[lead],
+        charts=charts,
+        tables=details,
+        runs=run_list(logs.runs, overview, fitted),
+        notes=[*notes, flattering],
+    )
+    write(path, page)
+
+
+def write_simulation_page(path: StrPath, result: Simulation) -> None:
+    base = result.policies[result.baseline]
+    page = Page(
+        command="simulate",
+        title=simulation_words.summary(result),
+        caveat=simulation_words.CAVEAT,
+        tiles=[(f"{name} under {base.name}", value) for name, value in _tiles(base)],
+        findings=simulation_words.findings(result),
+        lead_tables=simulation_words.tables(result),
+        charts=simulation_charts(result),
+        tables=[simulation_words.assumptions_table(result)],
+    )
+    write(path, page)
+
+
+def _scope(result: Audit) -> str:
+    days, models = (
+        [part.name for part in result.attribution[what] if part.name] for what in ("day", "model")
+    )
+    period = " to ".join(dict.fromkeys(days[:1] + days[-1:]))
+    return " · ".join(filter(None, [summary(result), period, some_of(models, 2)]))
+
+
+def _tiles(headline: Headline) -> list[tuple[str, str]]:
+    return list(zip(HEADLINE_COLUMNS, headline_cells(headline), strict=True))
+
+
+def _as_logged(overview: Audit) -> str:
+    sentence = headline_sentence(overview)
+    return f"As logged, {sentence[0].lower()}{sentence[1:]}"
+
+
+def _tried(policy: Replayed) -> Tried:
+    runs = policy.stops.runs
+    return tried(policy.name, Runs.of(runs), policy.stops.swept, evidence(runs), policy.stops.row)

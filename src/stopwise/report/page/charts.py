@@ -1,0 +1,62 @@
+"""The same charts for logged and for simulated runs."""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from stopwise.analysis.auditing import Audit
+from stopwise.analysis.auditing.policies import DEFAULT
+from stopwise.analysis.breakdown import Tried
+from stopwise.analysis.simulation import Simulation
+from stopwise.report.page.plot import Chart
+from stopwise.report.page.policy_charts import Trade, cap_sweep, endings, frontier
+from stopwise.report.page.spend_charts import cost_by_step, tokens_by_stage, where_it_went
+
+MOST_MARKED = 5
+
+
+def audit_charts(audit: Audit, chosen: Sequence[Tried] = (), trades: Chart | None = None) -> list[Chart]:
+    """`chosen` are the policies that the page is about. They put the charts of policies first."""
+    unit, estimated = audit.spend_unit, audit.estimated
+    spend = [where_it_went(audit.split, audit.spend, unit, estimated)]
+    if not (audit.profile and audit.policies and audit.tail):
+        return spend
+    spend[:0] = tokens_by_stage(audit.profile, estimated), cost_by_step(audit.profile, unit, estimated)
+
+    caps = [policy for policy in audit.policies if policy.max_steps]
+    spend_caps = [policy for policy in audit.policies if policy.flags and not policy.max_steps]
+    advised = [change.policy for change in audit.changes or () if change.policy]
+    marked = list(chosen[:MOST_MARKED]) or [
+        policy for policy in audit.policies if policy.name == DEFAULT or policy in advised
+    ]
+    halving = min(caps, key=lambda cap: abs(cap.stopped_share - 0.5))
+    compared = {"as logged": caps[-1]} | {
+        each.name: each for each in (*marked, audit.tail, halving) if each is not caps[-1]
+    }
+    sweep = cap_sweep(caps, {each.name: each for each in marked if not each.max_steps}, unit, estimated)
+    ends = endings([structs.replace(each, name=name) for name, each in compared.items()], False)
+    trades = trades or frontier(
+        {"Step caps": _trades(caps), "Spend caps": _trades(spend_caps)}, _trades(marked), estimated
+    )
+    last = [trades] if trades else []
+    return [*last, ends, sweep, *spend[::-1]] if chosen else [*spend, sweep, ends, *last]
+
+
+def simulation_charts(result: Simulation) -> list[Chart]:
+    base, watched = result.policies[result.baseline], result.policies["stagnation"]
+    under_base = tokens_by_stage(result.profile, True), cost_by_step(result.profile, "usd", True)
+    went = where_it_went(base.split, base.cost_usd, "usd", True)
+    trades = frontier(
+        {"Step caps": _trades(result.caps)}, _trades([watched]), True, f"Both are against {base.name}."
+    )
+    return [
+        *under_base,
+        structs.replace(went, title=f"{went.title} under {base.name}"),
+        cap_sweep(result.caps, {watched.name: watched}, "usd", True),
+        endings(list(result.policies.values()), True),
+        *([trades] if trades else []),
+    ]
+
+
+def _trades(policies: Sequence[Tried]) -> list[Trade]:
+    return [Trade(policy.name, policy.saved_share, policy.lost_share) for policy in policies]

@@ -1,0 +1,102 @@
+"""One file with everything in it. Text is escaped by the template, or set as text by the script."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+
+from stopwise.report.audit.advice import Advice
+from stopwise.report.page import plot
+from stopwise.report.page.runs import RunList
+from stopwise.report.parts import Table
+from stopwise.report.text import printable
+from stopwise.wire.files import StrPath, replacing
+
+_FIGURE = re.compile(r"(~?\$[\d,.]*\d|~?\b[\d.]{1,6}%)")
+
+
+class Page(msgspec.Struct, frozen=True, kw_only=True):
+    command: str
+    title: str
+    subtitle: str = ""
+    caveat: str = ""
+    tiles: Sequence[tuple[str, str]]
+    findings: Sequence[str]
+    advice: Sequence[Advice] = ()
+    advice_note: str = ""
+    lead_tables: Sequence[Table] = ()
+    charts: Sequence[plot.Chart]
+    groups: Sequence[tuple[str, Sequence[str]]] = ()
+    tables: Sequence[Table] = ()
+    runs: RunList | None = None
+    notes: Sequence[str] = ()
+    with_text: bool = False
+
+
+def write(path: StrPath, page: Page) -> None:
+    own = files(__package__)
+    scripts = [
+        (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),
+        (own / "page.js").read_text("utf-8"),
+    ]
+    data = {
+        "charts": [{"data": chart.traces, "layout": chart.layout} for chart in page.charts],
+        "runs": page.runs and page.runs.runs,
+        "timeline": page.runs and _timeline_look(page.runs.unit),
+    }
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, finalize=_finished)
+    environment.filters["around_figures"] = _FIGURE.split
+    text = environment.from_string((own / "page.html").read_text("utf-8")).render(
+        page=page,
+        style=Markup((own / "page.css").read_text("utf-8")),
+        # With no "<", nothing in the data can end its element.
+        data=Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),
+        scripts=[Markup(script) for script in scripts],
+        # The browser runs these two scripts and no other, and fetches nothing.
+        hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
+    )
+    with replacing(path) as scratch:
+        scratch.write_bytes(text.encode())
+
+
+def _finished(value: object) -> object:
+    return printable(value) if type(value) is str else value
+
+
+def _timeline_look(unit: str) -> plot.Spec:
+    """Empty traces and a layout, which the script fills with one run."""
+    cost = "Cost" if unit == "usd" else "Tokens"
+    marks = {
+        "nudge": ("Nudge", "triangle-down", plot.WASTE),
+        "stop": ("Stop", "square", plot.INK),
+        "complete": ("Verdict: complete", "circle", plot.GOOD),
+        "incomplete": ("Verdict: incomplete", "circle", plot.GREY),
+        "violation": ("Verdict: violation", "x", plot.BAD),
+    }
+    return {
+        "measured": plot.bars(cost, [], [], plot.MAIN, False, showlegend=False),
+        "estimated": plot.bars(cost, [], [], plot.MAIN, True, showlegend=False),
+        "after_stop": plot.PALE,
+        "novelty": plot.line(
+            "Novelty", [], [], plot.GOOD, False, yaxis="y2", showlegend=False, cliponaxis=False
+        ),
+        "marks": {
+            kind: plot.mark(name, [], [], 0, yaxis="y3", hoverinfo="name")
+            | {"marker": {"symbol": symbol, "color": colour, "size": 11}}
+            for kind, (name, symbol, colour) in marks.items()
+        },
+        "layout": plot.layout(
+            xaxis=plot.axis("Step", anchor="y2", showgrid=False, zeroline=False, tickformat=",d"),
+            yaxis3={"domain": [0.87, 1], "range": [-0.5, 1.5], "visible": False, "fixedrange": True},
+            yaxis=plot.axis(cost, unit, domain=[0.42, 0.86]),
+            yaxis2=plot.axis("Novelty", "share", domain=[0, 0.32], range=[0, 1.05]),
+            hovermode="x unified",
+            hoversubplots="axis",
+            showlegend=True,
+        ),
+    }

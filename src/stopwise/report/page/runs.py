@@ -1,0 +1,130 @@
+"""The page's table of runs, each with its timeline."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, zip_longest
+from typing import Any
+
+from msgspec import Struct
+
+from stopwise.analysis.auditing import Audit
+from stopwise.analysis.headline import Result
+from stopwise.analysis.replaying.result import Replayed
+from stopwise.analysis.showing import Shown, ShownStep, show
+from stopwise.core.content import as_bytes
+from stopwise.core.events import Verified
+from stopwise.core.policy import PolicyData
+from stopwise.core.rules import MaxSteps
+from stopwise.logs.run import LoggedRun, Logs
+from stopwise.report.figures import counted, duration, spend
+from stopwise.report.parts import RESULTS
+from stopwise.report.show import steps_table
+from stopwise.report.text import printable
+
+MOST_RUNS = 1000
+# About 10 MB, which can still be sent by mail.
+MOST_STEPS = 100_000
+MOST_CHARACTERS = 400
+_NO_RULES = PolicyData(MaxSteps(2**53), warn_at=None)
+
+
+class RunList(Struct, frozen=True):
+    runs: list[dict[str, Any]]
+    note: str
+    unit: str
+
+
+def run_list(
+    runs: Sequence[LoggedRun],
+    audit: Audit,
+    replayed: Replayed | None = None,
+    *,
+    with_text: bool = False,
+) -> RunList:
+    """Without `replayed`, a recording shows its own decisions, and any other run those of the default."""
+
+    def amount(run: LoggedRun) -> float:
+        return run.spent.cost_usd or 0 if audit.spend_unit == "usd" else run.spent.tokens
+
+    by_id = {run.run_id: run for run in sorted(runs, key=amount, reverse=True)}
+    loops = {loop.run_id: loop for loop in audit.loops or ()}
+    lost = [run.run_id for run in replayed.lost_runs] if replayed else []
+    chosen: list[LoggedRun] = []
+    steps = 0
+    for run_id in dict.fromkeys(chain.from_iterable(zip_longest(by_id, lost, loops))):
+        if len(chosen) == MOST_RUNS or steps >= MOST_STEPS:
+            break
+        if run_id is not None:
+            chosen.append(by_id[run_id])
+            steps += len(by_id[run_id].steps)
+
+    # Logs read for their costs alone have nothing for a loop rule to read.
+    policy = replayed.policy if replayed else _NO_RULES if audit.loops is None else None
+    rows = []
+    for run in sorted(chosen, key=amount, reverse=True):
+        shown = show(Logs(runs=[run]), None, policy, text=with_text)
+        loop = loops.get(run.run_id)
+        rows.append(
+            {
+                "id": printable(run.run_id),
+                "task": printable(run.task_id),
+                "result": RESULTS[Result.of(run).name.lower()],
+                "steps": run.spent.steps,
+                "spend": amount(run),
+                "spend_text": spend(amount(run), audit.spend_unit, run.spent.estimated),
+                "seconds": run.spent.seconds or 0,
+                "time_text": duration(run.spent.seconds) if run.spent.seconds else "",
+                "estimated": run.spent.estimated,
+                "loop": loop and f"looped at step {loop.step}",
+                "stop": shown.stop
+                and printable(f"stopped after step {shown.stop.step} by {shown.stop.rule}"),
+                "stopped_after": shown.stop and shown.stop.step,
+                "lost": bool(shown.lost),
+                "timeline": _timeline(shown, audit.spend_unit),
+            }
+        )
+    note = "Open a run for its timeline."
+    if len(rows) < len(runs):
+        note = (
+            f"The figures above cover all {counted(len(runs), 'run')}. This table holds {len(rows):,} of them: "
+            f"the costliest, the lost and the looping. {note}"
+        )
+    if replayed:
+        note += f" Nudges and stops are those that {replayed.name} would make."
+    elif policy is None and not all(run.records for run in chosen):
+        note += " Where none were recorded, nudges and stops are those of the default policy."
+    return RunList(rows, note, audit.spend_unit)
+
+
+def _timeline(shown: Shown, unit: str) -> dict[str, Any]:
+    table, signals = steps_table(shown), [step.signals for step in shown.steps]
+    amounts = [step.step_cost_usd if unit == "usd" else step.usage.tokens for step in signals]
+    return {
+        "steps": [step.steps for step in signals],
+        "spend": [amount and round(amount, 7) for amount in amounts],
+        "novelty": [step.novelty and round(step.novelty, 3) for step in signals],
+        "marks": [(step.signals.steps, kind) for step in shown.steps for kind in _marks(step)],
+        "columns": table.columns,
+        "words": table.words,
+        "rows": [[printable(cell) for cell in row] for row in table.rows],
+        "texts": {index: texts for index, step in enumerate(shown.steps) if (texts := list(_texts(step)))},
+    }
+
+
+def _marks(step: ShownStep) -> Iterator[str]:
+    yield from (str(decision.shadow or decision.action) for decision in step.decisions)
+    yield from (str(event.status) for event in step.events if isinstance(event, Verified) and not event.fault)
+
+
+def _texts(step: ShownStep) -> Iterator[tuple[str, str]]:
+    if (content := step.signals.content) is None:
+        return
+    calls = (
+        pair
+        for call in content.calls
+        for pair in ((f"{call.name}()", call.arguments), ("result", call.result))
+    )
+    for name, value in ("prompt", content.prompt), ("model", content.text), *calls:
+        if value:
+            data = as_bytes(value)
+            start = data[:MOST_CHARACTERS].decode(errors="replace").strip().expandtabs(4)
+            yield printable(name), printable(start, keep_lines=True) + "…" * (len(data) > MOST_CHARACTERS)
