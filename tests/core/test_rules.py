@@ -79,7 +79,7 @@ def test_a_broken_soft_rule_is_logged_once_and_the_run_goes_on(caplog):
 
 
 def test_shadow_mode_decides_but_enforces_only_limits():
-    run = Policy(Repeat(3, patience=2) | MaxSteps(9), shadow=True).start()
+    run = Policy(Repeat(3, patience=2) | MaxSteps(9)).replace(shadow=True).start()
     decisions = [run.observe(step) for step in SAME[:9]]
     assert [(d.step, d.shadow) for d in decisions if d.shadow] == [(3, "nudge"), (5, "stop")]
     assert [d.action for d in decisions] == ["continue"] * 8 + ["stop"]

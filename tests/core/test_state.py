@@ -2,8 +2,11 @@ import copy
 import json
 import pickle
 import tracemalloc
+from collections import deque
 from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,6 +21,7 @@ def test_nothing_in_a_state_can_be_changed():
     changes = [
         lambda: state["plan"]["steps"].append(3),
         lambda: state["plan"].update(a=1),
+        lambda: state.__setitem__("plan", 1),
         lambda: state["messages"].append({}),
         lambda: state["messages"][0].pop("role"),
     ]
@@ -36,6 +40,8 @@ def test_a_state_is_serialisable():
     assert json.dumps(dict(state)) == '{"source": {"url": "a"}, "tags": ["x"]}'
     for clone in (pickle.loads(pickle.dumps(state)), copy.deepcopy(state)):
         assert (clone, clone.version) == (state, 3)
+    odd = State(array=np.arange(2), word=np.str_("ab"), path=Path("a"), queue=deque([1]))
+    assert odd == {"array": [0, 1], "word": "ab", "path": "a", "queue": [1]}
     with pytest.raises(TypeError, match="object"):
         State(handle=object())
 

@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import sqlite3
 import time
 
@@ -258,3 +259,18 @@ def test_a_misspelt_option_is_an_error():
         AgentLoop(counter(), budjet=1)
     with pytest.raises(StopwiseError, match="no run here"):
         current_run()
+
+
+def test_ctrl_c_stops_the_run_and_reaches_the_caller(tmp_path):
+    def step(state):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        AgentLoop(step, record=tmp_path).run_sync()
+    assert recorded(tmp_path)[-1]["status"] == "stopped"
+
+
+def test_a_worker_that_outlives_a_run_is_not_its_sub_agent():
+    with Policy().start():
+        context = contextvars.copy_context()
+    assert context.run(AgentLoop(counter(2)).run_sync).answer == "answer 2"

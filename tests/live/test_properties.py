@@ -114,7 +114,7 @@ def test_no_events_verify_a_run_without_a_pass_on_its_final_state(policy, events
     run, passed, violated = policy.start(), False, False
     for method, arguments in events:
         getattr(run, method)(*arguments)
-        if method in ("observe", "verdict"):
+        if method in ("observe", "verdict") or (method == "before_tools" and arguments[0]):
             passed = method == "verdict" and arguments[0].status is COMPLETE
             violated |= method == "verdict" and arguments[0].status is VIOLATION
     status = run.finish(answer).status

@@ -84,7 +84,7 @@ def as_bytes(value: Any) -> bytes:
         return b""
     try:
         return _encode_sorted(value)
-    except (TypeError, ValueError, RecursionError):  # keys that cannot be sorted, or a lone surrogate
+    except Exception:  # keys that cannot be sorted, a lone surrogate, a cycle, or an object that raises
         return ascii(value).encode()
 
 

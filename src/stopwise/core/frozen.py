@@ -1,19 +1,18 @@
 """Immutable data that still is a `dict` or a `list`, so that provider clients and validators accept it."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import msgspec
 
-from stopwise.core.content import plain
 
-
-def _refuse(*_: Any, **__: Any) -> NoReturn:
+def refuse_change(*_: Any, **__: Any) -> NoReturn:
     raise TypeError("the state is immutable; make a new one with state.set(...) or state.append(...)")
 
 
 class FrozenDict(dict[Any, Any]):
     __slots__ = ()
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = refuse_change
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Copies are ordinary, since libraries copy what they are about to change.
@@ -22,8 +21,8 @@ class FrozenDict(dict[Any, Any]):
 
 class FrozenList(list[Any]):
     __slots__ = ()
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
-    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = refuse_change
+    append = clear = extend = insert = pop = remove = reverse = sort = refuse_change
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
@@ -33,11 +32,14 @@ _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None), FrozenDict, Fr
 
 
 def _as_data(value: Any) -> Any:
-    if hasattr(value, "__fspath__"):
-        return str(value)
-    if isinstance(data := plain(value), str):
-        raise TypeError(f"the state holds data that can be stored, and a {type(value).__name__} is not that")
-    return data
+    for method in ("model_dump", "tolist", "__fspath__"):
+        if callable(convert := getattr(value, method, None)):
+            return convert()
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Mapping | Sequence):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    raise TypeError(f"the state holds data that can be stored, and a {type(value).__name__} is not that")
 
 
 def freeze(value: Any) -> Any:

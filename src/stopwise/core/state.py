@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from stopwise.core.frozen import FrozenList, freeze
+from stopwise.core.frozen import FrozenList, freeze, refuse_change
 
 
 class Note(Struct, frozen=True):
@@ -91,6 +91,8 @@ class State(Mapping[str, Any]):
     def answer(self) -> Any:
         """For verifiers: what came with the claim."""
         return self._stamp.answer
+
+    __setitem__ = __delitem__ = refuse_change
 
     def __getitem__(self, key: str) -> Any:
         value = self._values[key]

@@ -77,6 +77,10 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Unix time. A live run fills it in."""
 
     def __post_init__(self) -> None:
+        if self.usage is not None and not isinstance(self.usage, Usage):
+            raise TypeError(
+                "usage= takes a stopwise.Usage; stopwise.wire.step_from reads a provider's response"
+            )
         if self.cost_usd is not None and not 0 <= self.cost_usd < float("inf"):
             raise InputError(f"a step's cost must be a number from 0 up, not {self.cost_usd}")
 

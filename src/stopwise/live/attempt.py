@@ -64,9 +64,7 @@ class Attempt:
                     await self._verify(claimed=False)
                 await self._take_steps()
             except Deadline:
-                self.run.call_lost()
-                if not self.run.before_call().stop:
-                    self.run.halt("max_seconds", "it reached its deadline")
+                self.run.out_of_time()
             if self.run.progress.violation is not None:
                 return await self._roll_back(self.run.progress.violation)
             stop = self.run.progress.stop

@@ -1,7 +1,9 @@
 """The policy as users hold it: its data, with the methods that touch files and clocks."""
 
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
+
+from msgspec import structs
 
 from stopwise.core.errors import InputError
 from stopwise.core.policy import PolicyData
@@ -19,6 +21,10 @@ class Policy(PolicyData, frozen=True):
     def start(self, **options: Unpack[RunOptions]) -> Run:
         """Begin a run in a loop of your own."""
         return Run(self, options)
+
+    def replace(self, **settings: Any) -> Self:
+        """A copy with other settings, such as `shadow=True`. Other rules void a certificate."""
+        return structs.replace(self, **({"certificate": None} if "rules" in settings else {}) | settings)
 
     @classmethod
     def load(cls, path: StrPath) -> Self:

@@ -41,6 +41,12 @@ def current_run() -> "Run":
     return run
 
 
+def _surrounding_run() -> "Run | None":
+    # A worker that was started in some step keeps its context for ever, but not that run's work.
+    run = CURRENT_RUN.get()
+    return run if run is not None and (run.outcome is None or run.outcome.abandoned) else None
+
+
 class Run:
     """Made by `Policy.start`. Each method gives a decision; any thread may call them."""
 
@@ -48,7 +54,7 @@ class Run:
         self, policy: PolicyData, options: RunOptions, after: Resumed | Progress | None = None
     ) -> None:
         refuse_unknown(options)
-        parent = options.get("parent", CURRENT_RUN.get())
+        parent = options.get("parent", _surrounding_run())
         self.ancestors: list[Run] = [] if parent is None else [parent, *parent.ancestors]
         self.policy, self.options = policy, options.copy()
         if parent is not None:
@@ -153,6 +159,8 @@ class Run:
     def before_tools(self, calls: Sized) -> Decision:
         """Ask before a batch of tool calls runs. `decision.split(calls)` gives those that may."""
         with self._lock:
+            if calls:
+                self.progress.judged = None  # they may change what was verified
             if (left := self.seconds_left) is not None and left <= 0:
                 self.before_call()
             return self._feed(ToolsAhead(spent=self.spent, count=len(calls)), always_record=False)
@@ -228,6 +236,12 @@ class Run:
                 tokens, cost = self.progress.reserved
                 self.progress.tracker.charge(tokens, cost or 0.0, estimated=True)
                 self._settle(tokens, cost or 0.0, estimated=True)
+
+    def out_of_time(self) -> None:
+        """A call was cut off at the deadline, which may be that of a run above this one."""
+        self.call_lost()
+        if not self.before_call().stop:
+            self.halt("max_seconds", "it reached its deadline")
 
     def set_clock(self, seconds: float) -> None:
         """Take back time that should not count, such as a wait for a person."""

@@ -33,6 +33,9 @@ async def call(function: Callable[..., Any], *arguments: Any, timed: bool = Fals
 def _off_loop(function: Callable[..., T], arguments: tuple[Any, ...], timed: bool) -> asyncio.Future[T]:
     future: Future[T] = Future()
     context = copy_context()
+    loop, jobs = _waiting_caller.get((None, None))
+    if timed or loop is not asyncio.get_running_loop():
+        jobs = None
 
     def job() -> None:
         if not future.set_running_or_notify_cancel():
@@ -44,11 +47,11 @@ def _off_loop(function: Callable[..., T], arguments: tuple[Any, ...], timed: boo
         except Exception as error:
             future.set_exception(error)
         except BaseException as error:
+            if jobs is not None:  # Ctrl-C or sys.exit on the caller's thread, which then cancels the work
+                raise
             future.set_exception(RuntimeError(f"the function raised {error!r}"))
-            raise
 
-    loop, jobs = _waiting_caller.get((None, None))
-    if jobs is not None and not timed and loop is asyncio.get_running_loop():
+    if jobs is not None:
         jobs.put(job)
     else:
         threading.Thread(target=job, name="stopwise-call", daemon=True).start()
