@@ -1,14 +1,15 @@
 """A run while it is being read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from stopwise.core.content import as_bytes
-from stopwise.core.step import Step
+from stopwise.core.signals import Signals
+from stopwise.core.step import Step, Usage
 from stopwise.core.tracker import Pricer, Tracker
 from stopwise.logs.run import LoggedRun
 
@@ -19,7 +20,7 @@ _MOST_SECONDS = 1e11
 def unix_time(when: Any) -> float | None:
     """From ISO 8601 text, in UTC unless it says otherwise, or from Unix time in s, ms, µs or ns."""
     try:
-        if isinstance(when, str) and not when.replace(".", "", 1).isdigit():
+        if isinstance(when, str) and when[4:5] == "-":
             when = datetime.fromisoformat(when)
         if isinstance(when, datetime):
             seconds = (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
@@ -27,11 +28,9 @@ def unix_time(when: Any) -> float | None:
             seconds = float(when)
     except (TypeError, ValueError, OverflowError):
         return None
-    for _ in range(4):
-        if seconds < _MOST_SECONDS:
-            return seconds if seconds > 0 else None
+    while _MOST_SECONDS <= seconds < 1e20:
         seconds /= 1000
-    return None
+    return seconds if 0 < seconds < _MOST_SECONDS else None
 
 
 class Part(Struct, kw_only=True):
@@ -66,34 +65,61 @@ class Draft:
         self._price = price
         self._keep_text = keep_text
         self._costs_only = costs_only
+        self._unmeasured: Step | None = None
         self._content = None if part.identity else xxh3_64()
 
     def add(self, step: Step, call_id: str | None = None) -> None:
         """`call_id` is the provider's id of the response. A call that several runs hold is counted once."""
         run, seconds = self.run, None
         if step.ended_at is not None:
-            if run.started_at is None:
-                run.started_at = step.ended_at
-            seconds = max(step.ended_at - run.started_at, 0.0)
-        signals = self._tracker.measure(step, self._price, seconds=seconds, keep_text=self._keep_text)
+            run.started_at = run.started_at or step.ended_at
+            seconds = step.ended_at - run.started_at if step.ended_at > run.started_at else 0.0
+        if self._costs_only and step.usage is not None:
+            signals = self._count(step, step.usage, seconds)
+        else:
+            signals = self._measure(step, seconds)
         run.steps.append(signals)
         # The size of the input keeps apart the calls to a server that gives every response one id.
-        self.part.call_keys.append(
-            xxh3_64_intdigest(call_id.encode(), signals.usage.input_tokens) if call_id else 0
-        )
+        key = xxh3_64_intdigest(call_id.encode(), signals.usage.input_tokens) if call_id else 0
+        self.part.call_keys.append(key)
         if self._content is not None:
             self._content.update(as_bytes([step.prompt, step.text, step.calls]))
 
-    def extend(self, steps: Sequence[Step]) -> None:
-        """Add all of a run's steps. Their content is passed over where only costs are wanted."""
-        bare = self._costs_only and self._content is None and all(step.usage for step in steps)
+    def extend(self, steps: Iterable[Step]) -> None:
         for step in steps:
-            self.add(structs.replace(step, text="", calls=()) if bare else step)
+            self.add(step)
+
+    def _count(self, step: Step, usage: Usage, seconds: float | None) -> Signals:
+        """The step's spend alone."""
+        total, cost = self._tracker, step.cost_usd
+        if cost is None and step.model is not None:
+            cost = self._price(step.model, usage, step.ended_at)
+        total.steps += 1
+        total.charge(usage.input_tokens + usage.output_tokens, cost, usage.estimated)
+        self._unmeasured = step
+        return Signals(
+            steps=total.steps,
+            tokens=total.tokens,
+            cost_usd=total.cost_usd,
+            seconds=seconds,
+            estimated=total.estimated,
+            usage=usage,
+            model=step.model,
+            step_cost_usd=cost,
+            ended_at=step.ended_at,
+        )
+
+    def _measure(self, step: Step, seconds: float | None) -> Signals:
+        if self._unmeasured is not None:  # an estimate of usage builds on the step before
+            before = Tracker()
+            before.measure(self._unmeasured, self._price)
+            self._tracker.context_tokens, self._unmeasured = before.context_tokens, None
+        return self._tracker.measure(step, self._price, seconds=seconds, keep_text=self._keep_text)
 
     def finish(self) -> Part:
         run, part = self.run, self.part
         if self._tracker.steps:
-            times = (step.seconds for step in run.steps if step.seconds is not None)
+            times = [step.seconds for step in run.steps if step.seconds is not None]
             run.spent = self._tracker.spend(max(times, default=None))
             if run.claimed is None and run.steps[-1].claim:
                 run.claimed = True

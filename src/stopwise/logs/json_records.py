@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 # After this many blank or damaged lines in a row, the rest is not a log.
 MOST_BAD_LINES = 10_000
+# A shorter line is decoded as fast as it is looked at.
+LONG_LINE_BYTES = 700
 TOO_DEEP = "the record is nested too deeply; the limit is about 900 levels"
 
 _UNREADABLE = (ValueError, RecursionError)
@@ -32,12 +34,19 @@ def _decoder(shape: Any) -> Callable[[Any], Any]:
 class Records(Generic[T]):
     """Decodes records into `shape`, and tells `skip` the line and cause of each that does not fit."""
 
-    def __init__(self, shape: type[T], skip: Callable[[str, int], None], line: int = 0) -> None:
+    def __init__(
+        self,
+        shape: type[T],
+        skip: Callable[[str, int], None],
+        line: int = 0,
+        unwanted: re.Pattern[bytes] | None = None,
+    ) -> None:
         self.line = line
         self.index: int | None = None
         """The record's place in its array, if it is in one."""
         self._decode: Callable[[Any], T] = _decoder(shape)  # type: ignore[arg-type]
         self._skip = skip
+        self._unwanted = unwanted and unwanted.match
 
     def of(self, stream: BufferedReader) -> Iterator[T]:
         head = stream.peek(1)
@@ -48,10 +57,13 @@ class Records(Generic[T]):
         return self.of_lines(iter(partial(stream.readline, files.MOST_RECORD_BYTES), b""))
 
     def of_lines(self, lines: Iterator[bytes]) -> Iterator[T]:
-        decode = self._decode
+        decode, unwanted = self._decode, self._unwanted
         last_good = self.line
         for data in lines:
             self.line += 1
+            if unwanted and len(data) > LONG_LINE_BYTES and unwanted(data) and data[-2:] == b"}\n":
+                last_good = self.line
+                continue
             try:
                 record = decode(data)
             except _UNREADABLE:

@@ -1,5 +1,6 @@
 """What a reader is given, and how a format is described."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from itertools import chain
@@ -10,7 +11,7 @@ from msgspec import Struct
 from stopwise.core.errors import InputError
 from stopwise.core.signals import Spend
 from stopwise.logs.draft import Draft, Part
-from stopwise.logs.files import LogFile
+from stopwise.logs.files import MOST_RECORD_BYTES, LogFile
 from stopwise.logs.json_records import TOO_DEEP, Records
 from stopwise.logs.run import LoggedRun, Skipped
 from stopwise.wire.prices import Prices
@@ -78,13 +79,16 @@ class Source:
         """The latest record's place in its array, if it is in one."""
         return self._records.index if self._records else None
 
-    def records(self, shape: type[T]) -> Iterator[T]:
-        """Each JSON object, streamed, with arrays opened. What does not fit `shape` is reported."""
-        return chain.from_iterable(self._records_of(piece, shape) for piece in self._pieces)
+    def records(self, shape: type[T], unwanted: re.Pattern[bytes] | None = None) -> Iterator[T]:
+        """Each JSON object, streamed, with arrays opened. What does not fit `shape` is reported.
 
-    def _records_of(self, piece: Piece, shape: type[T]) -> Iterator[T]:
+        Lines that begin as `unwanted` does may be passed over.
+        """
+        return chain.from_iterable(self._records_of(piece, shape, unwanted) for piece in self._pieces)
+
+    def _records_of(self, piece: Piece, shape: type[T], unwanted: re.Pattern[bytes] | None) -> Iterator[T]:
         self.file = piece.file
-        records = self._records = Records(shape, self.skip, piece.lines_before)
+        records = self._records = Records(shape, self.skip, piece.lines_before, unwanted)
         try:
             with piece.file.open() as stream:
                 whole = piece.end is None
@@ -145,6 +149,6 @@ def cause_of(error: Exception) -> str:
 def _lines_of(piece: Piece, stream: IO[bytes]) -> Iterator[bytes]:
     stream.seek(piece.start)
     left = (piece.end or 0) - piece.start
-    while left > 0 and (line := stream.readline(left)):
+    while left > 0 and (line := stream.readline(min(left, MOST_RECORD_BYTES))):
         left -= len(line)
         yield line

@@ -1,7 +1,7 @@
 """Messages of OpenAI chat, OpenAI Responses and Anthropic. Logs seldom say which, so one shape holds all."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -14,7 +14,7 @@ _TOOL_ROLES = ("tool", "function")
 _MEDIA = frozenset({"image", "image_url", "input_image", "computer_screenshot", "document", "input_file"})
 
 
-class Result(NamedTuple):
+class Result(Struct, frozen=True):
     """What a tool gave back, and the id of the call that it answers."""
 
     call_id: str | None
@@ -40,32 +40,35 @@ Content = str | list[Block | str] | None
 
 
 def text_in(content: Content) -> str:
-    if content is None or isinstance(content, str):
+    if not isinstance(content, list):
         return content or ""
-    texts = [block if isinstance(block, str) else block.text or block.refusal for block in content]
-    return "\n".join(filter(None, texts))
+    texts = []
+    for block in content:
+        if text := block if isinstance(block, str) else block.text or block.refusal:
+            texts.append(text)
+    return "\n".join(texts)
 
 
 def calls_in(content: Content) -> list[ToolCall]:
     """Anthropic's calls. Those of tools that its server runs are left out: the caller has no say in them."""
-    return [
-        ToolCall(block.name or "", block.input, id=block.id)
-        for block in (content if isinstance(content, list) else ())
-        if isinstance(block, Block) and block.type == "tool_use"
-    ]
+    calls = []
+    for block in content if isinstance(content, list) else ():
+        if isinstance(block, Block) and block.type == "tool_use":
+            calls.append(ToolCall(block.name or "", block.input, id=block.id))
+    return calls
 
 
 def results_in(content: Content) -> list[Result]:
-    return [
-        Result(block.tool_use_id, result_of(block.content), block.is_error)
-        for block in (content if isinstance(content, list) else ())
-        if isinstance(block, Block) and block.type == "tool_result"
-    ]
+    results = []
+    for block in content if isinstance(content, list) else ():
+        if isinstance(block, Block) and block.type == "tool_result":
+            results.append(Result(block.tool_use_id, result_of(block.content), block.is_error))
+    return results
 
 
 def result_of(content: Any) -> Any:
     """A tool's result without its wrapping of blocks: text where it has any, and bytes for an image."""
-    if not isinstance(content, list | dict):
+    if not isinstance(content, (list, dict)):
         return content
     texts, media = [], []
     for item in content if isinstance(content, list) else [content]:
@@ -164,12 +167,12 @@ class Message(Struct):
 
 def answered(calls: Sequence[ToolCall], results: Iterable[Result]) -> list[ToolCall]:
     """The calls with their results. Where there are no ids, they are matched in order."""
-    waiting = list(enumerate(calls))
     done = list(calls)
-    for call_id, value, error in results:
-        for place, (index, call) in enumerate(waiting):
-            if call.id == call_id or call_id is None or call.id is None:
-                done[index] = ToolCall(call.name, call.arguments, value, error, id=call.id)
-                del waiting[place]
+    waiting = dict(enumerate(calls))
+    for result in results:
+        for index, call in waiting.items():
+            if call.id == result.call_id or result.call_id is None or call.id is None:
+                done[index] = ToolCall(call.name, call.arguments, result.value, result.error, None, call.id)
+                del waiting[index]
                 break
     return done

@@ -1,7 +1,7 @@
 """Claude Code's session files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, field
 
@@ -16,6 +16,12 @@ from stopwise.wire.usage import AnthropicUsage, Dollars
 # Sessions that share a file mostly follow one another, so only the latest few are kept open.
 MOST_OPEN = 16
 _SESSION = re.compile(rb'"sessionId": ?"([^"]+)"')
+# Most of a file is tool output and progress reports, which show in the first object within a line.
+_COSTS_NOTHING = re.compile(
+    rb"""\{"parentUuid":"[^"]*+","isSidechain":(?:false|true(?=[^{]*"agentId"))[^{]*+
+    \{(?:"role":"user","content":\[\{"(?:tool_use_id|type":"tool_result)|"type":"\w+_progress")""",
+    re.VERBOSE,
+)
 
 
 class _BareMessage(Struct, gc=False):
@@ -50,72 +56,95 @@ class _Line(_BareLine, gc=False, rename="camel"):
     is_compact_summary: bool | None = None
 
 
-class _Thread:
-    """A session's own conversation, or a sub-agent's. A reply takes a line for each of its blocks."""
+class _Costs:
+    """The model calls of a session, or of one of its sub-agents. A reply takes a line for each block."""
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
-        self.conversation = Conversation(draft.add)
-        self.seen: set[str] = set()
+        self.seen: set[str | None] = set()
+        self.line = _BareLine()
         self.message: _BareMessage | None = None
-        self.line: _BareLine
-        self.texts: list[str] = []
-        self.calls: dict[object, ToolCall] = {}
+        """The latest reply, from the line on which its output is greatest."""
 
-    def reply(self, line: _BareLine, message: _BareMessage) -> None:
+    def reply(self, line: _BareLine, message: _BareMessage) -> bool:
+        """False for an error notice, and for a reply that a resumed session holds again."""
         held = self.message
-        if held is None or message.id != held.id or message.id is None:
-            if message.id in self.seen or message.model == "<synthetic>":  # a copy, or an error notice
-                return
+        if held is not None and message.id == held.id and held.id is not None:
+            now, before = message.usage, held.usage
+            if before and (now is None or (now.output_tokens or 0) < (before.output_tokens or 0)):
+                return True
+        elif (message.id in self.seen and message.id) or message.model == "<synthetic>":
+            return False
+        else:
             self.close()
-            self.conversation.begin()
-            self.message, self.line = message, line
-        elif _output(message) >= _output(held):  # every line has the usage so far
-            self.message, self.line = message, line
-        if isinstance(message, _Message):
-            if (text := text_in(message.content)) and text not in self.texts:
-                self.texts.append(text)
-            for call in calls_in(message.content):
-                self.calls[call.id or len(self.calls)] = call
+            self.seen.add(message.id)
+        self.line, self.message = line, message
+        return True
 
-    def receive(self, line: _Line, content: Content) -> None:
-        results, text = results_in(content), text_in(content)
-        self.conversation.results += results
-        self.conversation.compacted |= bool(line.is_compact_summary)
-        if text:
-            typed = not (results or line.is_meta or line.is_compact_summary or line.is_sidechain)
-            pieces = [text] if isinstance(content, str) else [text_in([block]) for block in content or ()]
-            self.conversation.hear(text, human=typed and any(map(from_a_person, pieces)))
+    def receive(self, line: _BareLine) -> None:
+        pass
 
     def close(self) -> None:
-        if (message := self.message) is None:
-            return
-        if message.id is not None:
-            self.seen.add(message.id)
-        step = Step(
-            text="\n".join(self.texts),
-            calls=list(self.calls.values()),
+        if self.message is not None:
+            self.draft.add(self.step(self.message), self.message.id)
+
+    def step(self, message: _BareMessage, text: str = "", calls: Sequence[ToolCall] = ()) -> Step:
+        return Step(
+            text=text,
+            calls=calls,
             usage=message.usage.usage() if message.usage else None,
             model=message.model,
             cost_usd=self.line.cost_usd,
-            claim=not self.calls and message.stop_reason not in UNFINISHED,
+            claim=not calls and message.stop_reason not in UNFINISHED,
             ended_at=unix_time(self.line.timestamp),
         )
-        self.conversation.end(step, message.id)
-        self.message, self.texts, self.calls = None, [], {}
 
 
-def _output(message: _BareMessage) -> int:
-    return message.usage.output_tokens or 0 if message.usage else 0
+class _Whole(_Costs):
+    """The same, with what was said."""
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        self.conversation = Conversation(draft.add)
+        self.texts: list[str] = []
+        self.calls: dict[object, ToolCall] = {}
+
+    def reply(self, line: _BareLine, message: _BareMessage) -> bool:
+        if news := _Costs.reply(self, line, message):
+            content = message.content  # type: ignore[attr-defined]
+            for call in calls_in(content):
+                self.calls[call.id or len(self.calls)] = call
+            if (text := text_in(content)) and text not in self.texts:
+                self.texts.append(text)
+        return news
+
+    def receive(self, line: _Line) -> None:  # type: ignore[override]
+        conversation = self.conversation
+        conversation.compacted |= line.subtype == "compact_boundary" or bool(line.is_compact_summary)
+        content = line.message.content if isinstance(line.message, _Message) else None
+        results = results_in(content)
+        conversation.results += results
+        if len(results) < len(content or ()):
+            typed = not (results or line.is_meta or line.is_compact_summary or line.is_sidechain)
+            for block in content if isinstance(content, list) else [content or ""]:
+                text = text_in([block])
+                conversation.hear(text, human=typed and from_a_person(text))
+
+    def close(self) -> None:
+        if self.message is not None:
+            step = self.step(self.message, "\n".join(self.texts), list(self.calls.values()))
+            self.conversation.end(step, self.message.id)
+            self.texts, self.calls = [], {}
+        self.conversation.begin()
 
 
 class _Session:
     def __init__(self, source: Source, session_id: str) -> None:
         self.source, self.id = source, session_id
-        self.threads: dict[str | None, _Thread] = {}
+        self.threads: dict[str | None, _Costs] = {}
         self.chains: dict[str | None, str | None] = {}
 
-    def thread_of(self, line: _BareLine) -> _Thread | None:
+    def thread_of(self, line: _BareLine) -> _Costs | None:
         agent = None
         if line.is_sidechain:
             # Early versions kept sub-agents in the session's file, told apart by their chains of parents.
@@ -133,7 +162,7 @@ class _Session:
             draft.parent_id = None if agent is None else self.id
             draft.run.task_id = self.id
             draft.run.started_at = unix_time(line.timestamp)
-            thread = self.threads[agent] = _Thread(draft)
+            thread = self.threads[agent] = (_Costs if self.source.costs_only else _Whole)(draft)
         return thread
 
     def close(self) -> Iterator[Draft]:
@@ -144,25 +173,25 @@ class _Session:
 
 def read(source: Source) -> Iterator[Draft]:
     sessions: dict[str, _Session] = {}
-    for line in source.records(_BareLine if source.costs_only else _Line):
-        if line.session_id is None or line.type not in ("assistant", "user", "system"):
+    thread, place = None, ""
+    for line in source.records(_BareLine, _COSTS_NOTHING) if source.costs_only else source.records(_Line):
+        if line.type not in ("assistant", "user", "system"):
             continue
-        session = sessions.get(line.session_id)
-        if session is None:
-            if len(sessions) >= MOST_OPEN and not source.joining:
-                yield from sessions.pop(next(iter(sessions))).close()
-            session = sessions[line.session_id] = _Session(source, line.session_id)
-        thread = session.thread_of(line)
-        message = line.message
+        if line.session_id != place or line.is_sidechain:
+            name = line.session_id or source.file.stem
+            if name not in sessions:
+                if len(sessions) >= MOST_OPEN and not source.joining:
+                    yield from sessions.pop(next(iter(sessions))).close()
+                sessions[name] = _Session(source, name)
+            thread, place = sessions[name].thread_of(line), "" if line.is_sidechain else name
         if thread is None:
             continue
-        if line.type == "assistant" and isinstance(message, _BareMessage):
-            thread.reply(line, message)
-        elif isinstance(line, _Line):
-            if isinstance(message, _Message):
-                thread.receive(line, message.content)
-            elif line.subtype == "compact_boundary":
-                thread.conversation.compacted = True
+        if line.type != "assistant":
+            thread.receive(line)
+        elif isinstance(line.message, _BareMessage):
+            thread.reply(line, line.message)
+        else:
+            source.skip("the reply has no message")
     for session in sessions.values():
         yield from session.close()
 
