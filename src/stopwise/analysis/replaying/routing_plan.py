@@ -99,20 +99,21 @@ def models_of(runs: Iterable[LoggedRun]) -> Counter[str]:
 def _calls(
     run: LoggedRun, router: Router, price: Pricer, policy: PolicyData | None
 ) -> Iterator[tuple[Signals, Route]]:
-    """A step whose answer is a draft comes twice."""
+    """A step whose answer is a draft comes twice, unless the log already has it twice."""
     answered: Iterable[tuple[Event, Decision]]
     if policy is None:
         answered = ((record, CONTINUE) for record in records_of(run) if isinstance(record, Event))
     else:
         answered = decisions(policy, records_of(run), as_recorded=False)
     routing = Routing()
+    redone = {record.step for record in run.records if isinstance(record, Route) and record.draft}
     for event, decision in answered:
         if isinstance(event, Signals):
             if event.after_human:  # a live run hears of this before it asks for a route
                 routing.see(router, HumanTurn(), CONTINUE)
             yield event, routing.route(router, price)
         routing.see(router, event, decision)
-        if isinstance(event, Signals) and routing.drafted:
+        if isinstance(event, Signals) and routing.drafted and event.steps not in redone:
             yield event, routing.route(router, price)
             routing.see(router, event, decision)
 
