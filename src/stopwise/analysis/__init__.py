@@ -1,19 +1,31 @@
-"""Audit, replay, tune and simulate as functions. Each loads its libraries when it is first asked for."""
+"""What can be learnt from logs, as functions. Each loads its libraries when it is first asked for."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
+
+__all__ = ["audit", "replay", "runs_frame", "show", "simulate", "steps_frame", "tune"]
 
 # No module has the name of a function, since importing that module would take the function's place.
 _HOMES = {
     "audit": "auditing",
     "replay": "replaying",
+    "runs_frame": "frames",
+    "show": "showing",
     "simulate": "simulation",
+    "steps_frame": "frames",
     "tune": "tuning",
 }
-__all__ = ["audit", "replay", "simulate", "tune"]
 
+if TYPE_CHECKING:
+    from stopwise.analysis.auditing import audit
+    from stopwise.analysis.frames import runs_frame, steps_frame
+    from stopwise.analysis.replaying import replay
+    from stopwise.analysis.showing import show
+    from stopwise.analysis.simulation import simulate
+    from stopwise.analysis.tuning import tune
+else:
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -9,7 +9,7 @@ def dollars(amount: float | None, estimated: bool = False) -> str:
         return UNKNOWN
     size = abs(amount)
     if 0 < size < 0.00005:
-        return _marked("<$0.0001", estimated)
+        return "<$0.0001"
     places = 0 if size >= 1000 else 2 if size >= 1 or not size else 3 if size >= 0.01 else 4
     return _marked(f"{'-' * (amount < 0)}${size:,.{places}f}", estimated)
 
@@ -54,6 +54,8 @@ def share(part: float | None, estimated: bool = False) -> str:
 def duration(seconds: float | None, estimated: bool = False) -> str:
     if seconds is None:
         return UNKNOWN
+    if seconds < 1:
+        return _marked(f"{seconds * 1000:.0f} ms", estimated)
     size, unit = (3600, "h") if seconds >= 7200 else (60, "min") if seconds >= 120 else (1, "s")
     return _marked(f"{seconds / size:,.1f} {unit}", estimated)
 

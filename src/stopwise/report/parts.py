@@ -61,12 +61,12 @@ def input_notes(logs: Logs) -> list[str]:
         else:
             notes.append(
                 f"No label for {len(unlabelled):,} of {len(logs.runs):,} runs: {some_of(unlabelled)}. "
-                "Their spend counts, and their result is unknown."
+                "The spend counts, but not towards the cost per resolved task."
             )
     if cut_short := len(unknown) - len(unlabelled):
         notes.append(
             f"Cut short by a policy or a crash: {figures.counted(cut_short, 'run')}. "
-            "Their spend counts, and what they would have come to is unknown."
+            "The spend counts, and the result is unknown: neither a failure nor left out."
         )
     return notes
 

@@ -60,7 +60,10 @@ def tables(result: Simulation) -> list[Table]:
 
 def assumptions_table(result: Simulation) -> Table:
     values = structs.asdict(result.assumptions)
-    rows = [[about, spelled(values[name]), flag_of(name)] for name, about in Assumptions.described().items()]
+    rows = [
+        [about[0].upper() + about[1:], spelled(values[name]), flag_of(name)]
+        for name, about in Assumptions.described().items()
+    ]
     return Table("Assumptions", ["Assumption", "Value", "Flag"], rows, words=(0, 2))
 
 

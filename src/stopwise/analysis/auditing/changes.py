@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from stopwise.analysis.auditing.caching import Caching
-from stopwise.analysis.auditing.policies import DEFAULT, Trials
+from stopwise.analysis.auditing.policies import Trials
 from stopwise.analysis.auditing.tools import ToolCost
 from stopwise.analysis.breakdown import Split, Tried
 
@@ -13,6 +13,8 @@ MOST_CHANGES = 4
 LEAST_SAVED = 0.005
 # The loss at which published results on early stopping are compared.
 MOST_LOST = 0.05
+# Fewer runs cannot show a P95, nor a loss of that size.
+FEWEST_RUNS = 20
 
 
 class Change(Struct, frozen=True, kw_only=True):
@@ -57,15 +59,16 @@ def changes(
 
 def _worthwhile(trials: Trials) -> Iterator[Tried]:
     """The default policy and the best cap, unless they lose a greater share than they save."""
-    if trials.tail.lost_share is None:
+    default, *caps = trials.policies
+    tail = trials.tail
+    if tail.lost_share is None:
         # With no loss to weigh it against, the cap that saves most would always be the lowest.
-        yield from (policy for policy in trials.policies if policy.name == DEFAULT or policy is trials.tail)
+        yield from [default, tail] if sum(tail.endings.values()) >= FEWEST_RUNS else [default]
         return
-    gains = [
-        ((policy.saved_share or 0) - policy.lost_share, policy)
-        for policy in trials.policies
-        if policy.lost_share is not None and policy.lost_share <= MOST_LOST
-    ]
-    gains.sort(key=lambda pair: -pair[0])
-    yield from (policy for gain, policy in gains if gain > 0 and policy.name == DEFAULT)
-    yield from [policy for gain, policy in gains if gain > 0 and policy.name != DEFAULT][:1]
+
+    def gain(policy: Tried) -> float:
+        lost = policy.lost_share or 0
+        return (policy.saved_share or 0) - lost if lost <= MOST_LOST else 0
+
+    enough = tail.endings["resolved"] + tail.endings["lost"] >= FEWEST_RUNS
+    yield from (policy for policy in (default, *[max(caps, key=gain)] * enough) if gain(policy) > 0)

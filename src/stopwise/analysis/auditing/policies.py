@@ -34,6 +34,7 @@ class Loop(Struct, frozen=True, kw_only=True):
 
 class Trials(Struct, frozen=True, kw_only=True):
     policies: list[Tried]
+    """The default policy, then step caps from the lowest up, then caps on spend."""
     tail: Tried
     loops: list[Loop]
 

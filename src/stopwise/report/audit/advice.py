@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from stopwise.analysis.auditing import Audit
-from stopwise.analysis.auditing.changes import Change
+from stopwise.analysis.auditing.changes import FEWEST_RUNS, Change
 from stopwise.report.audit.findings import money
 from stopwise.report.figures import counted, share
 
-NOTHING = "No change that was tried saves more than it loses."
+NOTHING = f"These runs show none. A cap is advised only on the evidence of {FEWEST_RUNS} runs or more."
 OVERLAP = (
     "The savings overlap, and a cap is judged here on the runs that chose it. "
     "To bound the loss on new runs, use stopwise tune."
@@ -68,7 +68,7 @@ def _advise(audit: Audit, change: Change, inputs: str) -> Advice:
     action = (
         _REMEDIES[change.subject]
         if change.kind == "caching"
-        else f"Have {change.subject} leave out what is in the context already"
+        else f"Cut repeated content from the output of {change.subject}"
     )
     effect = f"{saves}. {unknown}" if change.lost_share is None else f"{saves} and stops no run."
     return Advice(action, effect, f"stopwise audit {inputs} --export-steps steps.csv")

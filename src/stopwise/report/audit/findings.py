@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from stopwise.analysis.auditing import Audit
+from stopwise.analysis.auditing.changes import FEWEST_RUNS
 from stopwise.report.figures import counted, dollars, duration, share, spend, tokens
 from stopwise.report.parts import some_of, split_sentence
 
+WORTH_SAYING = 0.01
 MISSES = {
     "never_cached": "in runs that never used the cache",
     "model_changed": "after a change of model",
@@ -64,7 +66,8 @@ def _results(audit: Audit) -> Iterator[str]:
         each, seconds = audit.task_spend, audit.task_seconds.p50
         time = f" The median task takes {duration(seconds)}." if seconds else ""
         median, p95 = money(audit, each.p50), money(audit, each.p95)
-        yield f"The median task costs {median}, and one in twenty costs over {p95}.{time}"
+        dear = f", and one in twenty costs over {p95}" * (audit.tasks >= FEWEST_RUNS)
+        yield f"The median task costs {median}{dear}.{time}"
 
 
 def _steps(audit: Audit) -> Iterator[str]:
@@ -81,7 +84,7 @@ def _steps(audit: Audit) -> Iterator[str]:
             f"Step {first.step:,} costs {money(audit, first.spend)} on average, and step {late.step:,} costs "
             f"{money(audit, late.spend)}. History that is sent again makes up {again} of the input."
         )
-    if audit.tail.saved_share:
+    if audit.tail.saved_share and (audit.resolved_runs or audit.runs) >= FEWEST_RUNS:
         past = share(audit.tail.saved_share, audit.estimated)
         who = "resolved runs need" if audit.resolved_runs else "runs take"
         yield f"95% of {who} at most {counted(cap, 'step')}, and {past} of the spend lies past that."
@@ -89,9 +92,8 @@ def _steps(audit: Audit) -> Iterator[str]:
 
 def _tools(audit: Audit) -> Iterator[str]:
     if audit.tools and (top := audit.tools[0]).spend:
-        seen = f" Of that, {share(top.seen_spend / top.spend)} was in the context already." * bool(
-            top.seen_spend
-        )
+        part = top.seen_spend / top.spend
+        seen = f" Of that, {share(part)} was in the context already." * (part >= WORTH_SAYING)
         yield (
             f"The costliest tool is {top.tool}: its output costs {money(audit, top.spend, True)} "
             f"({share(top.share)} of the spend) once every re-sending is counted.{seen}"
@@ -107,8 +109,8 @@ def _caching(audit: Audit) -> Iterator[str]:
             worth = f", and writing to it cost {dollars(-saved)} more than reading saved"
         served = share(audit.cache_read_tokens / (audit.input_tokens or 1))
         said.append(f"The cache served {served} of the input{worth}.")
-    if audit.caching and audit.caching.misses:
-        miss = audit.caching.misses[0]
+    miss = audit.caching.misses[0] if audit.caching and audit.caching.misses else None
+    if miss and miss.tokens >= WORTH_SAYING * audit.input_tokens:
         worth = f" (up to {dollars(miss.cost_usd, True)})" if miss.cost_usd else ""
         said.append(
             f"Input of {tokens(miss.tokens, True)} tokens{worth} was paid for in full {MISSES[miss.cause]}."

@@ -48,15 +48,15 @@ def breakdowns(audit: Audit, most: int) -> Iterator[Table]:
         rows = [
             [
                 part.name or UNNAMED,
+                dollars(part.cost_usd, audit.estimated),
+                tokens(part.tokens, audit.estimated),
+                share(part.share),
                 count(part.runs),
                 count(part.steps),
-                tokens(part.tokens, audit.estimated),
-                dollars(part.cost_usd, audit.estimated),
-                share(part.share),
             ]
             for part in shown
         ]
-        columns = [what.capitalize(), "Runs", "Steps", "Tokens", "Cost", "Share"]
+        columns = [what.capitalize(), "Cost", "Tokens", "Share", "Runs", "Steps"]
         yield Table(
             f"By {what}", columns, rows, note=_rest(parts, most, "earlier" if what == "day" else "more")
         )
@@ -64,16 +64,16 @@ def breakdowns(audit: Audit, most: int) -> Iterator[Table]:
         rows = [
             [
                 tool.tool,
-                count(tool.calls),
-                count(tool.errors),
-                tokens(tool.result_tokens, True),
                 money(audit, tool.spend, True),
                 share(tool.share),
                 money(audit, tool.seen_spend, True),
+                tokens(tool.result_tokens, True),
+                count(tool.calls),
+                count(tool.errors),
             ]
             for tool in audit.tools[:most]
         ]
-        columns = ["Tool", "Calls", "Errors", "Output", "With re-sending", "Share", "Seen before"]
+        columns = ["Tool", "With re-sending", "Share", "On repeats", "Tokens once", "Calls", "Errors"]
         yield Table("Cost of each tool's output", columns, rows, note=_rest(audit.tools, most))
     if audit.caching and len(audit.caching.misses) > 1:
         rows = [

@@ -42,7 +42,7 @@ def write_audit_page(
         command="audit",
         title=f"Where {money(result, result.spend)} went",
         subtitle=_scope(result),
-        tiles=[("Spend", money(result, result.spend)), *_tiles(result)],
+        tiles=[("Median cost of a task", money(result, result.task_spend.p50)), *_tiles(result)],
         findings=[headline_sentence(result), *findings(result)],
         advice=advice(result, inputs),
         advice_note=OVERLAP * any(change.policy for change in result.changes or ()),
@@ -51,7 +51,8 @@ def write_audit_page(
         groups=[(f"{name}: {summary(group)}", findings(group)) for name, group in result.groups.items()],
         tables=[*tables.breakdowns(result, MOST_ROWS), *tables.totals(result)],
         runs=run_list(logs.runs, result, with_text=with_text),
-        notes=[*caveats(result), *input_notes(logs)],
+        caveats=caveats(result),
+        notes=input_notes(logs),
         with_text=with_text,
     )
     write(path, page)
@@ -109,7 +110,9 @@ def write_tune_page(path: StrPath, logs: Logs, tuning: "Tuning") -> None:
         for name, points in tuning.frontier.items()
     }
     marks = [Trade(fitted.name, chosen.saved_share, chosen.lost_share)]
-    trades = frontier(curves, marks, overview.estimated, "No run was scored by a model fitted on its task.")
+    trades = frontier(
+        curves, marks, overview.estimated, "The curves are estimates; only the mark is certified."
+    )
     # Its costs and rates are the held-out ones. Only the endings need the final policy on every run.
     charts = audit_charts(
         overview, [structs.replace(_tried(fitted), **structs.asdict(chosen.headline))], trades
@@ -120,7 +123,7 @@ def write_tune_page(path: StrPath, logs: Logs, tuning: "Tuning") -> None:
     )
     page = Page(
         command="tune",
-        title=f"A policy that loses at most {share(tuning.loss_bound)} of resolved runs",
+        title=f"At most {share(tuning.loss_bound)} lost, with {tuning.confidence * 100:g}% confidence",
         subtitle=_scope(overview),
         tiles=[
             ("Saved", share(chosen.saved_share, overview.estimated)),
@@ -139,15 +142,16 @@ def write_tune_page(path: StrPath, logs: Logs, tuning: "Tuning") -> None:
 
 def write_simulation_page(path: StrPath, result: Simulation) -> None:
     base = result.policies[result.baseline]
+    lead, *details = simulation_words.tables(result)
     page = Page(
         command="simulate",
         title=simulation_words.summary(result),
-        caveat=simulation_words.CAVEAT,
+        caveats=[simulation_words.CAVEAT],
         tiles=[(f"{name} under {base.name}", value) for name, value in _tiles(base)],
         findings=simulation_words.findings(result),
-        lead_tables=simulation_words.tables(result),
+        lead_tables=[lead],
         charts=simulation_charts(result),
-        tables=[simulation_words.assumptions_table(result)],
+        tables=[*details, simulation_words.assumptions_table(result)],
     )
     write(path, page)
 

@@ -29,9 +29,9 @@ def audit_charts(audit: Audit, chosen: Sequence[Tried] = (), trades: Chart | Non
     marked = list(chosen[:MOST_MARKED]) or [
         policy for policy in audit.policies if policy.name == DEFAULT or policy in advised
     ]
-    halving = min(caps, key=lambda cap: abs(cap.stopped_share - 0.5))
+    harsh = [cap for cap in caps if 0.2 <= cap.stopped_share <= 0.5][:1]
     compared = {"as logged": caps[-1]} | {
-        each.name: each for each in (*marked, audit.tail, halving) if each is not caps[-1]
+        each.name: each for each in (*marked, audit.tail, *harsh) if each is not caps[-1]
     }
     sweep = cap_sweep(caps, {each.name: each for each in marked if not each.max_steps}, unit, estimated)
     ends = endings([structs.replace(each, name=name) for name, each in compared.items()], False)

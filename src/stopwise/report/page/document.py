@@ -17,14 +17,14 @@ from stopwise.report.parts import Table
 from stopwise.report.text import printable
 from stopwise.wire.files import StrPath, replacing
 
-_FIGURE = re.compile(r"(~?\$[\d,.]*\d|~?\b[\d.]{1,6}%)")
+_FIGURE = re.compile(r"(~?\$[\d,.]*\d|~?\b[\d.]{1,6}(?:%|[kMBT]? tokens))")
 
 
 class Page(msgspec.Struct, frozen=True, kw_only=True):
     command: str
     title: str
     subtitle: str = ""
-    caveat: str = ""
+    caveats: Sequence[str] = ()
     tiles: Sequence[tuple[str, str]]
     findings: Sequence[str]
     advice: Sequence[Advice] = ()
@@ -71,6 +71,7 @@ def _finished(value: object) -> object:
 def _timeline_look(unit: str) -> plot.Spec:
     """Empty traces and a layout, which the script fills with one run."""
     cost = "Cost" if unit == "usd" else "Tokens"
+    parts = (cost, plot.MAIN), ("After the stop", plot.PALE)
     marks = {
         "nudge": ("Nudge", "triangle-down", plot.WASTE),
         "stop": ("Stop", "square", plot.INK),
@@ -79,9 +80,8 @@ def _timeline_look(unit: str) -> plot.Spec:
         "violation": ("Verdict: violation", "x", plot.BAD),
     }
     return {
-        "measured": plot.bars(cost, [], [], plot.MAIN, False, showlegend=False),
-        "estimated": plot.bars(cost, [], [], plot.MAIN, True, showlegend=False),
-        "after_stop": plot.PALE,
+        "measured": [plot.bars(name, [], [], colour, False) for name, colour in parts],
+        "estimated": [plot.bars(name, [], [], colour, True) for name, colour in parts],
         "novelty": plot.line(
             "Novelty", [], [], plot.GOOD, False, yaxis="y2", showlegend=False, cliponaxis=False
         ),

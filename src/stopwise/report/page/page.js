@@ -14,7 +14,7 @@ function element(tag, properties, ...children) {
 
 const cell = (words, ...children) => element("td", { className: words ? "words" : "" }, ...children);
 const tag = (kind, text) => text && element("span", { className: `tag ${kind}` }, text);
-const tags = (run) => [tag("lost", run.lost && "lost"), tag("loop", run.loop), tag("", run.stop)];
+const tags = (run) => [tag("lost", run.lost && "would be lost"), tag("loop", run.loop), tag("", run.stop)];
 
 const COLUMNS = [
   { name: "Run", key: "id", words: true, show: (run) => [element("button", {}, run.id)] },
@@ -97,15 +97,19 @@ function openRun(run) {
   find("#timeline").showModal();
 
   const look = structuredClone(data.timeline);
-  const bars = { ...(run.estimated ? look.estimated : look.measured), x: steps, y: spend };
-  const colour = bars.marker.color;
-  bars.marker.color = steps.map((step) => (step > (run.stopped_after ?? Infinity) ? look.after_stop : colour));
+  const [before, after] = run.estimated ? look.estimated : look.measured;
+  const paid = steps.filter((step) => step <= (run.stopped_after ?? Infinity)).length;
+  const bars = [
+    { ...before, x: steps.slice(0, paid), y: spend.slice(0, paid) },
+    { ...after, x: steps.slice(paid), y: spend.slice(paid) },
+  ];
   const events = Object.entries(look.marks).map(([kind, trace]) => {
     const x = marks.filter((mark) => mark[1] === kind).map(([step]) => step);
     return { ...trace, x, y: x.map(() => (kind === "nudge" || kind === "stop" ? 0 : 1)) };
   });
+  look.layout.xaxis.range = [steps[0] - 0.6, steps.at(-1) + 0.6];
   if (steps.length <= 10) look.layout.xaxis.dtick = 1;
-  const traces = [bars, { ...look.novelty, x: steps, y: novelty }, ...events.filter((trace) => trace.x.length)];
+  const traces = [...bars, { ...look.novelty, x: steps, y: novelty }, ...events].filter((trace) => trace.x.length);
   Plotly.newPlot("run-plot", traces, look.layout, OPTIONS);
 }
 

@@ -14,8 +14,7 @@ Spec = dict[str, Any]
 GOOD, BAD, WASTE, MAIN = "#1b8a6b", "#cf4a22", "#e5a33a", "#2f66b3"
 PALE, GREY, MIST, INK = "#93b7e4", "#7d8794", "#c9cfd7", "#1c2430"
 MARKS = (("star", INK), ("diamond", "#a4478f"), ("square", GOOD), ("triangle-up", BAD), ("x", GREY))
-UPPER, LOWER = [0.58, 1], [0, 0.44]
-MOST_LABEL_CHARACTERS = 28
+MOST_LABEL_CHARACTERS = 34
 
 
 class Chart(Struct, frozen=True):
@@ -32,14 +31,12 @@ def label(text: str) -> str:
     return html.escape(printable(short), quote=False)
 
 
-def bars(
-    name: str, x: Sequence[Any], y: Sequence[Any], colour: str | list[str], estimated: bool, **more: Any
-) -> Spec:
+def bars(name: str, x: Sequence[Any], y: Sequence[Any], colour: str, estimated: bool, **more: Any) -> Spec:
     hatching = {
         "shape": "/",
         "fillmode": "overlay",
         "fgcolor": "white",
-        "fgopacity": 0.55,
+        "fgopacity": 0.32,
         "size": 7,
         "solidity": 0.2,
     }
@@ -88,7 +85,7 @@ def rows_axis() -> Spec:
         "autorange": "reversed",
         "automargin": True,
         "fixedrange": True,
-        "ticksuffix": "  ",
+        "ticklabelstandoff": 8,
     }
 
 

@@ -39,56 +39,35 @@ def cap_sweep(caps: Sequence[Tried], others: Mapping[str, Headline], unit: str, 
     each, p99 = (
         ("cost_per_resolved_usd", "p99_cost_usd") if unit == "usd" else ("tokens_per_resolved", "p99_tokens")
     )
-    curves = (
-        ("Resolution rate", "resolution_rate", plot.GOOD, "y"),
-        ("Cost per resolved task", each, plot.MAIN, "y2"),
-        ("P99 cost", p99, plot.WASTE, "y2"),
+    panels = (
+        ("Resolution<br>rate", "resolution_rate", "share", plot.GOOD, [0.72, 1]),
+        ("Cost per<br>resolved task", each, unit, plot.MAIN, [0.36, 0.64]),
+        ("P99 cost", p99, unit, plot.WASTE, [0, 0.28]),
+    )
+    beside = {"domain": [0.87, 1], "range": [-0.7, len(others) - 0.3], "tickvals": [], "anchor": "y3"}
+    look = layout(
+        xaxis=step_axis("Step cap", steps[-1], anchor="y3", domain=[0, 0.83 if others else 1]),
+        xaxis2=step_axis("Others", 0) | beside,
     )
     traces = []
-    for name, field, colour, panel in curves:
-        traces.append(
-            line(name, steps, [getattr(cap, field) for cap in caps], colour, estimated, yaxis=panel)
+    for number, (name, field, kind, colour, domain) in enumerate(panels, 1):
+        values, panel = [getattr(cap, field) for cap in caps], "y" if number == 1 else f"y{number}"
+        traces.append(line("", steps, values, colour, estimated, yaxis=panel, showlegend=False))
+        marked = [getattr(headline, field) for headline in others.values()]
+        for index, other in enumerate(others):
+            where = {"xaxis": "x2", "yaxis": panel, "showlegend": number == 1, "hoverinfo": "y+name"}
+            traces.append(mark(other, [index], [marked[index]], index, **where, legendgroup=str(index)))
+        known = list(filter(None, values)) or [1]
+        # A cap that resolves almost nothing has a cost per resolved task far off the scale of the rest.
+        top = (
+            1
+            if kind == "share"
+            else max(min(max(known), 3 * median(known)), known[-1], *filter(None, marked))
         )
-        for index, (other, headline) in enumerate(others.items()):
-            point = mark(
-                f"{name}",
-                [index],
-                [getattr(headline, field)],
-                index,
-                xaxis="x2",
-                yaxis=panel,
-                showlegend=False,
-            )
-            point["marker"]["color"] = colour
-            traces.append(point | {"text": [label(other)], "hovertemplate": "%{text}: %{y}"})
-    for index, other in enumerate(others):
-        key = mark(other, [None], [None], index, xaxis="x2")
-        key["marker"]["color"] = plot.INK
-        traces.append(key)
-    # A cap that resolves almost nothing has a cost per resolved task far off the scale of the rest.
-    usual = median(getattr(cap, each) for cap in caps if cap.resolved_tasks) * 2
-    top = max(
-        usual, *(getattr(one, field) or 0 for one in (caps[-1], *others.values()) for field in (each, p99))
-    )
-    beside = {"domain": [0.86, 1], "anchor": "y2", "range": [-0.7, len(others) - 0.3], "tickvals": []}
-    return Chart(
-        "A sweep of step caps",
-        "A lower cap costs less and resolves less, so read the two panels together. "
-        "The marks on the right are other policies.",
-        traces,
-        layout(
-            xaxis=step_axis("Step cap", steps[-1], anchor="y2", domain=[0, 0.82]),
-            xaxis2=axis(
-                "Others",
-                showgrid=False,
-                zeroline=False,
-            )
-            | beside,
-            yaxis=axis("Resolved", "share", domain=plot.UPPER, range=[0, 1.05]),
-            yaxis2=axis("Cost" if unit == "usd" else "Tokens", unit, domain=plot.LOWER, range=[0, top * 1.1]),
-        ),
-        estimated,
-    )
+        look[f"yaxis{panel[1:]}"] = axis(name, kind, domain=domain, range=[0, top * 1.12])
+    caption = "A lower cap costs less and resolves less, so read the three together."
+    caption += " The marks on the right are other policies." * bool(others)
+    return Chart("A sweep of step caps", caption, traces, look | {"showlegend": True}, estimated)
 
 
 def _blind_sweep(caps: Sequence[Tried], steps: list[int], estimated: bool) -> Chart:

@@ -1,12 +1,14 @@
 """The page's table of runs, each with its timeline."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, zip_longest
 from typing import Any
 
 from msgspec import Struct
 
 from stopwise.analysis.auditing import Audit
+from stopwise.analysis.auditing.policies import Loop
 from stopwise.analysis.headline import Result
 from stopwise.analysis.replaying.result import Replayed
 from stopwise.analysis.showing import Shown, ShownStep, show
@@ -42,9 +44,8 @@ def run_list(
 ) -> RunList:
     """Without `replayed`, a recording shows its own decisions, and any other run those of the default."""
 
-    def amount(run: LoggedRun) -> float:
-        return run.spent.cost_usd or 0 if audit.spend_unit == "usd" else run.spent.tokens
-
+    unit = audit.spend_unit
+    amount = partial(_amount, unit=unit)
     by_id = {run.run_id: run for run in sorted(runs, key=amount, reverse=True)}
     loops = {loop.run_id: loop for loop in audit.loops or ()}
     lost = [run.run_id for run in replayed.lost_runs] if replayed else []
@@ -59,29 +60,10 @@ def run_list(
 
     # Logs read for their costs alone have nothing for a loop rule to read.
     policy = replayed.policy if replayed else _NO_RULES if audit.loops is None else None
-    rows = []
-    for run in sorted(chosen, key=amount, reverse=True):
-        shown = show(Logs(runs=[run]), None, policy, text=with_text)
-        loop = loops.get(run.run_id)
-        rows.append(
-            {
-                "id": printable(run.run_id),
-                "task": printable(run.task_id),
-                "result": RESULTS[Result.of(run).name.lower()],
-                "steps": run.spent.steps,
-                "spend": amount(run),
-                "spend_text": spend(amount(run), audit.spend_unit, run.spent.estimated),
-                "seconds": run.spent.seconds or 0,
-                "time_text": duration(run.spent.seconds) if run.spent.seconds else "",
-                "estimated": run.spent.estimated,
-                "loop": loop and f"looped at step {loop.step}",
-                "stop": shown.stop
-                and printable(f"stopped after step {shown.stop.step} by {shown.stop.rule}"),
-                "stopped_after": shown.stop and shown.stop.step,
-                "lost": bool(shown.lost),
-                "timeline": _timeline(shown, audit.spend_unit),
-            }
-        )
+    rows = [
+        _row(run, show(Logs(runs=[run]), None, policy, text=with_text), loops.get(run.run_id), unit)
+        for run in sorted(chosen, key=amount, reverse=True)
+    ]
     note = "Open a run for its timeline."
     if len(rows) < len(runs):
         note = (
@@ -92,7 +74,32 @@ def run_list(
         note += f" Nudges and stops are those that {replayed.name} would make."
     elif policy is None and not all(run.records for run in chosen):
         note += " Where none were recorded, nudges and stops are those of the default policy."
-    return RunList(rows, note, audit.spend_unit)
+    return RunList(rows, note, unit)
+
+
+def _amount(run: LoggedRun, unit: str) -> float:
+    return (run.spent.cost_usd or 0) if unit == "usd" else run.spent.tokens
+
+
+def _row(run: LoggedRun, shown: Shown, loop: Loop | None, unit: str) -> dict[str, Any]:
+    stop, spent = shown.stop, run.spent
+    stops = "would stop" if shown.replayed else "stopped"
+    return {
+        "id": printable(run.run_id),
+        "task": printable(run.task_id),
+        "result": RESULTS[Result.of(run).name.lower()],
+        "steps": spent.steps,
+        "spend": _amount(run, unit),
+        "spend_text": spend(_amount(run, unit), unit, spent.estimated),
+        "seconds": spent.seconds or 0,
+        "time_text": duration(spent.seconds) if spent.seconds else "",
+        "estimated": spent.estimated,
+        "loop": loop and f"looped at step {loop.step}",
+        "stop": None if stop is None else printable(f"{stops} after step {stop.step} ({stop.rule})"),
+        "stopped_after": None if stop is None else stop.step,
+        "lost": bool(shown.lost),
+        "timeline": _timeline(shown, unit),
+    }
 
 
 def _timeline(shown: Shown, unit: str) -> dict[str, Any]:

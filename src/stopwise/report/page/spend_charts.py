@@ -59,8 +59,8 @@ def cost_by_step(profile: Sequence[Point], unit: str, estimated: bool) -> Chart:
         ],
         layout(
             xaxis=step_axis("Step", steps[-1], anchor="y2"),
-            yaxis=axis(cost, unit, domain=plot.UPPER),
-            yaxis2=axis(name, "share", domain=plot.LOWER),
+            yaxis=axis(cost, unit, domain=[0.56, 1]),
+            yaxis2=axis(name, "share", domain=[0, 0.44]),
             hovermode="x unified",
             hoversubplots="axis",
             showlegend=False,
@@ -86,37 +86,19 @@ def where_it_went(split: Split, total: float, unit: str, estimated: bool) -> Cha
         for row in (("Cut short", split.cut_short, plot.GREY), ("No label", split.unlabelled, plot.MIST))
         if row[1]
     ]
-    texts = [
-        share(None) if part is None else f"<b>{share(part)}</b><br>{spend(part * total, unit, estimated)}"
-        for _, part, _ in rows
-    ]
-    shares = [part or 0 for _, part, _ in rows]
-    trace = bars(
-        "",
-        shares,
-        [name for name, *_ in rows],
-        [colour for *_, colour in rows],
-        estimated,
-        orientation="h",
-        text=texts,
-        textposition="outside",
-        cliponaxis=False,
-        hoverinfo="skip",
-    )
+    traces = []
+    for name, part, colour in rows:
+        text = (
+            share(None) if part is None else f"<b>{share(part)}</b><br>{spend(part * total, unit, estimated)}"
+        )
+        outside = {"text": [text], "textposition": "outside", "cliponaxis": False, "hoverinfo": "skip"}
+        traces.append(bars(name, [part or 0], [name], colour, estimated, orientation="h", **outside))
+    widest = max(part or 0 for _, part, _ in rows) or 1
     across = axis(
-        "Share of the spend",
-        "share",
-        range=[0, max(shares) * 1.4 or 1],
-        tickvals=[0, 0.25, 0.5, 0.75, 1],
-        tickformat=".0%",
+        "Share of the spend", "share", range=[0, widest * 1.45], showticklabels=False, showgrid=False
     )
-    return Chart(
-        "Where the spend went",
-        caption,
-        [trace],
-        layout(xaxis=across, yaxis=plot.rows_axis(), bargap=0.4),
-        estimated,
-    )
+    look = layout(xaxis=across, yaxis=plot.rows_axis(), bargap=0.45, showlegend=False)
+    return Chart("Where the spend went", caption, traces, look, estimated)
 
 
 def _common(profile: Sequence[Point]) -> tuple[Sequence[Point], str]:
