@@ -83,7 +83,7 @@ def records(path):
     return [msgspec.json.decode(line, type=Record) for line in path.read_bytes().splitlines()]
 
 
-def plain_lookup(query: str) -> str:
+def lookup(query: str) -> str:
     """Search the notes.
 
     Args:

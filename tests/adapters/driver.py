@@ -13,6 +13,7 @@ NO_TELEMETRY = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
     "DO_NOT_TRACK": "1",
 }
 KEY = "not-a-key"
@@ -32,6 +33,9 @@ class BaseDriver:
     """The adapter's class."""
     refuses: ClassVar[dict] = {}
     """For each feature that it lacks, such as "router", a part of the message with which attaching fails."""
+    modes = ("sync", "async", "stream")
+    no_usage = None
+    """What the server reports in place of usage."""
     own_step_limit = 0
     """The framework's default, where a test can reach it."""
     reaches_sub_agents = False

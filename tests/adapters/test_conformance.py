@@ -30,7 +30,7 @@ from tests.adapters.bench import (
     finished,
     goes_on,
     is_42,
-    plain_lookup,
+    lookup,
     records,
     stopped,
 )
@@ -40,12 +40,15 @@ from tests.adapters.script import Reply, answer, calls
 
 @pytest.fixture(params=FRAMEWORKS)
 def bench(request, server):
-    return Bench(driver_of(request.param), server)
+    driver = driver_of(request.param)
+    if (mode := request.node.callspec.params.get("mode")) and mode not in driver.modes:
+        pytest.skip(f"the framework has no {mode} runs")
+    return Bench(driver, server)
 
 
 @every_mode
 def test_a_healthy_run_is_unchanged(bench, mode):
-    script = calls("river"), calls("lake", "sea", cached=500), answer()
+    script = calls("river"), calls("lake", "sea"), answer()
     requests = bench.play(*script, *script)
     plain = bench.agent(attach=False).run(TASK, mode)
     given, outcome = finished(bench.agent(), mode, task_id="otters")
@@ -59,7 +62,13 @@ def test_a_healthy_run_is_unchanged(bench, mode):
     assert (outcome.status, outcome.task_id, outcome.faults) == ("unverified", "otters", ())
     spent = outcome.spent
     assert (spent.steps, spent.tool_calls, spent.tokens, spent.estimated) == (3, 3, 3300, False)
-    assert spent.cost_usd == pytest.approx(0.26)
+    assert spent.cost_usd == pytest.approx(0.30)
+
+
+def test_cached_input_is_priced_as_such(bench):
+    bench.play(answer(cached=500))
+    spent = finished(bench.agent())[1].spent
+    assert (spent.tokens, spent.cost_usd) == (1100, pytest.approx(0.06))
 
 
 @every_mode
@@ -138,7 +147,7 @@ def test_a_dollar_limit_needs_a_price(bench):
 
 @every_mode
 def test_missing_usage_is_estimated(bench, mode):
-    bench.play(calls("river", usage=None), answer(usage=None), task=TASK)
+    bench.play(calls("river", usage=bench.driver.no_usage), answer(usage=bench.driver.no_usage))
     _, outcome = finished(bench.agent(), mode, task=TASK + " Mind the weir." * 100)
 
     assert outcome.spent.estimated
@@ -279,7 +288,7 @@ def test_runs_at_once_do_not_mix(bench, mode):
     for size in sizes:
         bench.play(first, *[exploring] * (size - 1), answer(f"{size} it is"), task=f"Task {size}.")
     guard = bench.driver.stopwise()
-    agents = [bench.driver(bench.server, guard, [plain_lookup]) for _ in sizes]
+    agents = [bench.driver(bench.server, guard, [lookup]) for _ in sizes]
     if bench.driver.serves_many:
         agents = agents[:1] * len(sizes)
 

@@ -13,13 +13,12 @@ from langgraph.types import Command
 from stopwise import MaxSteps, Policy, RunStopped
 from stopwise.adapters import watch
 from stopwise.adapters.langchain import Stopwise
-from tests.adapters.bench import TASK, exploring, is_42, plain_lookup
+from tests.adapters.bench import TASK, exploring, is_42, lookup
 from tests.adapters.drivers.langchain import Driver
 from tests.adapters.script import Reply, answer, calls
 
 ASKED = {"messages": [("user", TASK)]}
 THREAD = {"configurable": {"thread_id": "one"}}
-lookup = tool("lookup")(plain_lookup)
 
 
 def agent(server, *middleware, tools=(lookup,), **more):
@@ -30,7 +29,7 @@ def agent(server, *middleware, tools=(lookup,), **more):
 @pytest.mark.parametrize("others", [[], [ModelCallLimitMiddleware(run_limit=99)]])
 def test_no_recursion_limit_fires_first(server, limit, others):
     server.play(TASK, exploring)
-    with pytest.raises(RunStopped, match="recursion limit"):
+    with pytest.raises(RunStopped, match="recursion_limit"):
         agent(server, Stopwise(), *others).invoke(ASKED, {"recursion_limit": limit + 6 * len(others)})
 
 

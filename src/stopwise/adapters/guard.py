@@ -62,6 +62,6 @@ class Guard:
             self._models[name] = self._resolve(name)
         return self._models[name]
 
-    def for_sub_agents(self) -> "Guard":
+    def for_sub_agents(self, *, partial: bool) -> "Guard":
         """The same rules. The verifier and the router are about the parent's task, so they stay behind."""
-        return Guard(self.policy, {"partial": True}, describe=self.describe, resolve=self._resolve)
+        return Guard(self.policy, {"partial": partial}, describe=self.describe, resolve=self._resolve)

@@ -108,7 +108,6 @@ class Stopwise(AgentMiddleware[_State, Any, Any]):
             if self._guard.verifier is None:
                 return None
             session = self._begin(os.urandom(8).hex(), sync)
-            session.halt("framework", "it ended with no model call, so there is no answer to check")
         _note_results(session, history)
         with self._ending_on_error(session):
             if isinstance(last, AIMessage) and (session.awaits_tools or last.tool_calls):
@@ -200,7 +199,7 @@ def _keep_within_recursion_limit(session: _Session, state: Any) -> None:
     session.nodes_a_step = max(session.nodes_a_step, session.nodes_left - left)
     session.nodes_left = left
     if left < 2 * session.nodes_a_step:
-        session.halt("recursion_limit", "it reached the graph's recursion limit")
+        session.at_own_limit("recursion_limit")
 
 
 def _note_results(session: Session, messages: Sequence[BaseMessage]) -> None:

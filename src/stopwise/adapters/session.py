@@ -5,8 +5,9 @@
 `before_call` gives `None` when the run must stop, and `claimed` gives `False` when it must go on.
 """
 
-from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 from stopwise.adapters.guard import Guard
@@ -73,7 +74,8 @@ class Session:
         self._prompt = ""
         self._asked: str | None = None
         self._messages = self._longest_reply = 0
-        self._first, self._closing = True, False
+        self._first, self._closing, self._sent_back = True, False, False
+        self._own_limit = ""
         self._closing_verdict: Verdict | None = None
         self._reserves = any(
             run.options.get("budget")
@@ -81,6 +83,10 @@ class Session:
             for run in (self.run, *self.run.ancestors)
         )
         self.has_deadline = self.run.seconds_left is not None
+        self.may_hold = (
+            self._reserves or self.has_deadline or guard.policy.closing_call or guard.limits("tool_calls")
+        )
+        """Whether a tool call can ever be held back, for a framework in which watching for that costs time."""
 
     async def before_call(
         self, model: Any, sent: Callable[[], Any], *, messages: int = 0, max_output: int | None = None
@@ -89,7 +95,9 @@ class Session:
         run = self.run
         if self._turn is not None:
             await self._judge(claimed=False)
-        if self._closing or run.progress.violation is not None:
+        if self._own_limit:
+            self.halt(self._own_limit, f"it reached the framework's own {self._own_limit}")
+        if self._closing or run.progress.violation is not None or run.outcome is not None:
             return None
         if messages < COMPACTED_BELOW * self._messages:
             run.compacted()
@@ -102,14 +110,14 @@ class Session:
             if not decision.closing or run.before_call(estimate, closing=True).stop:
                 return None
             self._closing, self._notes = True, [decision.text]
-        self._first = False
+        self._sent_back = False
         return NextCall(self.take_note(), routed, self._closing)
 
     def replied(self, text: str, calls: Sequence[ToolCall], usage: Usage | None, model: str | None) -> None:
         """The model's reply, before any tool runs. `calls` leaves out a tool that only carries the answer."""
         if usage is not None and not usage.input_tokens:  # frameworks put zeros where none was reported
             usage = None
-        own = self.run.prices.own
+        self._first, own = False, self.run.prices.own
         if not model or (self._asked in own and model not in own):
             model = self._asked
         if calls and usage is not None and self._reserves:
@@ -131,27 +139,38 @@ class Session:
         """Run a tool, if it may, as the parent of any agent that it starts."""
         if held := self.held(call_id):
             return held
-        token = CURRENT_RUN.set(self.run)
         try:
-            return await self.timed(function, *arguments)
+            with self.as_parent():
+                return await self.timed(function, *arguments)
         except Deadline:
+            self.abandoned = True  # frameworks run sync tools on threads, which nothing can end
             return NoResult(CUT_OFF_TEXT)
         except RunStopped as stopped:
             return NoResult(Unfinished(stopped.outcome))
-        finally:
-            CURRENT_RUN.reset(token)
 
     def returned(self, call_id: str | None, result: Any, error: bool | None = None) -> None:
         if self._turn is not None:
             self._turn.results[call_id] = result, error
 
-    async def claimed(self, answer: Any) -> bool:
-        """The agent says that it is done. Whether the run may end, be it finished or stopped."""
-        if self._turn is None:
-            return True
+    async def claimed(self, answer: Any, *, last: bool = False) -> bool:
+        """The agent says that it is done. Whether the run may end, be it finished or stopped.
+
+        With `last`, the framework cannot send the answer back.
+        """
+        if self._turn is None:  # no model call lies behind it
+            if self.run.progress.stop is not None:
+                return True
+            last = True
         self.answer = answer
-        accepted, stop = await self._judge(claimed=True), self.run.progress.stop
-        return accepted or self._closing or (stop is not None and not stop.closing)
+        accepted, stop = await self._judge(claimed=True, last=last), self.run.progress.stop
+        if accepted or last or self._closing or (stop is not None and not stop.closing):
+            return True
+        self._sent_back = True
+        return False
+
+    def at_own_limit(self, name: str) -> None:
+        """The limit that the user gave the framework allows no further call. The next one stops the run."""
+        self._own_limit = name
 
     def take_note(self) -> str:
         """For a framework that needs words to send an answer back. Otherwise `before_call` gives them."""
@@ -169,11 +188,35 @@ class Session:
             self.abandoned |= self.sync
             raise
 
+    async def stream(self, events: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+        """The events, or `Deadline`. Agents begun on the way are this run's sub-agents."""
+        async with aclosing(events):
+            while True:
+                try:
+                    # In this very task, since frameworks keep their tracing context across events.
+                    async with asyncio.timeout(self.run.seconds_left if self.has_deadline else None) as limit:
+                        with self.as_parent():
+                            event = await anext(events)
+                except StopAsyncIteration:
+                    return
+                except TimeoutError:
+                    if limit.expired():
+                        raise Deadline from None
+                    raise
+                yield event
+
+    @contextmanager
+    def as_parent(self) -> Iterator[None]:
+        token = CURRENT_RUN.set(self.run)
+        try:
+            yield
+        finally:
+            CURRENT_RUN.reset(token)
+
     def out_of_time(self) -> None:
+        self.abandoned |= self.awaits_tools
         self._observe(claimed=False)
-        self.run.call_lost()
-        if not self.run.before_call().stop:
-            self.run.halt("max_seconds", "it reached its deadline")
+        self.run.out_of_time()
 
     def halt(self, rule: str, reason: str) -> None:
         """Stop for a cause outside the policy, such as a limit that the user gave the framework."""
@@ -213,6 +256,8 @@ class Session:
             return self.run.outcome
         with suppress(UnknownPrice):  # nothing is left to limit
             self._observe(claimed=False)
+        if self._sent_back and error is None and self.run.drafted:
+            self.halt("framework", "its answer is a draft, which could not be sent back")
         violated = self.run.progress.violation is not None
         outcome = self.run.finish(
             None if violated else self.answer,
@@ -225,22 +270,20 @@ class Session:
             self._watch.outcomes.append(outcome)
         return outcome
 
-    async def _judge(self, *, claimed: bool) -> bool:
+    async def _judge(self, *, claimed: bool, last: bool = False) -> bool:
         decision, verdict, verifier = self._observe(claimed), None, self.guard.verifier
-        if self.run.drafted and not self._closing:
+        if claimed and self.run.drafted and not (last or self._closing):
             self._notes.append(DRAFT_TEXT)
             return False
         if verifier is not None and (claimed or verifier.every_step):
             state = self._snapshot()
             state = state.stamped(state.version, claimed=claimed, answer=self.answer if claimed else None)
-            token = CURRENT_RUN.set(self.run)
             try:
-                verdict = await self._wait(verifier(state))
+                with self.as_parent():
+                    verdict = await self._wait(verifier(state))
             except Deadline:
                 self.out_of_time()
                 return False
-            finally:
-                CURRENT_RUN.reset(token)
             self.run.verdict(verdict, claimed=claimed)
             self._closing_verdict = verdict if self._closing and claimed else None
         if claimed and (verdict is None or verdict):

@@ -1,0 +1,184 @@
+"""Pydantic AI: `Agent(model, capabilities=[Stopwise(policy)])`."""
+
+import sys
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any, Unpack
+
+from pydantic_ai import (
+    AgentRunResult,
+    CallToolsNode,
+    DeferredToolRequests,
+    ModelRequestNode,
+    RunContext,
+    UsageLimits,
+)
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import SkipModelRequest, SkipToolExecution
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    TextPart,
+    ToolCallPart,
+    ToolReturnPart,
+)
+from pydantic_ai.models import ModelRequestContext, infer_model
+from pydantic_ai.result import FinalResult
+from pydantic_graph import End
+
+from stopwise.adapters.guard import Guard, Settings
+from stopwise.adapters.session import NoResult, Session
+from stopwise.adapters.unfinished import Unfinished
+from stopwise.core.outcome import RunStopped
+from stopwise.core.policy import PolicyData
+from stopwise.core.step import ToolCall, Usage
+from stopwise.live.deadline import Deadline
+from stopwise.wire.messages import parsed
+
+DEFAULT_LIMITS = UsageLimits()
+
+
+class Stopwise(AbstractCapability[Any]):
+    def __init__(self, policy: PolicyData | None = None, **settings: Unpack[Settings]) -> None:
+        self._guard = Guard(policy, settings, describe=_describe, resolve=infer_model)
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        """It holds functions, so it has no place in an agent's spec."""
+
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        session = Session(self._guard)
+        return (_Timed if session.has_deadline else _Steering)(session)
+
+
+class _Steering(AbstractCapability[Any]):
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.unfinished: Unfinished | None = None
+        self.judged = False
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> AgentRunResult[Any]:
+        if ctx.usage_limits is not None and ctx.usage_limits == DEFAULT_LIMITS:
+            ctx.usage_limits.request_limit = sys.maxsize  # not None, which its warning does not expect
+        session = self.session
+        with session.ending_on_error():
+            result: AgentRunResult[Any] = await handler()
+            if self.unfinished is not None:
+                return result
+            if isinstance(result.output, DeferredToolRequests):
+                session.pause()
+                return result
+            if not self.judged:  # `run_stream` has handed the answer over already
+                await session.claimed(result.output, last=True)
+        if not (outcome := session.finish()):
+            raise RunStopped(outcome, result.all_messages())
+        return result
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        request, self.judged = request_context, False
+        self._note_results(ctx.messages)
+        call = await self.session.before_call(
+            request.model,
+            lambda: _sent(request.messages),
+            messages=len(request.messages),
+            max_output=(request.model_settings or {}).get("max_tokens"),
+        )
+        if call is None:
+            raise SkipModelRequest(self._stop(ctx.messages))
+        if call.note:
+            ctx.enqueue(call.note)
+        if call.routed is not None:
+            request.model = call.routed
+        if call.closing:
+            request.model_request_parameters = replace(request.model_request_parameters, function_tools=[])
+        return request
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        if self.unfinished is None:
+            carriers = [tool.name for tool in request_context.model_request_parameters.output_tools]
+            calls = [
+                ToolCall(call.tool_name, parsed(call.args), id=call.tool_call_id)
+                for call in response.tool_calls
+                if call.tool_name not in carriers
+            ]
+            self.session.replied(response.text or "", calls, _usage(response), response.model_name)
+        return response
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any
+    ) -> Any:
+        result = await self.session.tool(call.tool_call_id, handler, args)
+        if isinstance(result, NoResult):
+            raise SkipToolExecution(str(result))
+        return result
+
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        if self.unfinished is not None:
+            return End(FinalResult(self.unfinished))
+        if not isinstance(node, CallToolsNode):
+            return result
+        if isinstance(result, End):
+            if isinstance(result.data.output, DeferredToolRequests):
+                return result
+            self._note_results(ctx.messages)
+            self.judged = True
+            if not await self.session.claimed(result.data.output):
+                result = ModelRequestNode(ModelRequest.user_text_prompt(self.session.take_note()))
+            elif self.session.run.progress.stop is None:
+                return result
+            else:
+                self._stop(ctx.messages)
+                return End(FinalResult(self.unfinished))
+        limit = ctx.usage_limits and ctx.usage_limits.request_limit
+        if limit is None or ctx.usage.requests < limit:
+            return result
+        ctx.messages.append(result.request)
+        self._note_results(ctx.messages)
+        self.session.at_own_limit("request_limit")
+        await self.session.before_call(ctx.model, str)
+        self._stop(ctx.messages)
+        return End(FinalResult(self.unfinished))
+
+    def _stop(self, history: list[ModelMessage]) -> ModelResponse:
+        self.unfinished = self.session.end(list(history))
+        return ModelResponse([TextPart(str(self.unfinished))])
+
+    def _note_results(self, messages: list[ModelMessage]) -> None:
+        for message in takewhile(lambda message: message.kind == "request", reversed(messages)):
+            for part in message.parts:
+                if isinstance(part, ToolReturnPart):
+                    self.session.returned(part.tool_call_id, part.content, part.outcome != "success" or None)
+
+
+class _Timed(_Steering):
+    """Apart, because wrapping a request costs time in every step."""
+
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: Any
+    ) -> ModelResponse:
+        try:
+            response: ModelResponse = await self.session.timed(handler, request_context)
+        except Deadline:
+            self.session.out_of_time()
+            return self._stop(ctx.messages)
+        return response
+
+
+def _sent(messages: list[ModelMessage]) -> list[Any]:
+    contents = [getattr(part, "content", None) for message in messages for part in message.parts]
+    return [getattr(messages[-1], "instructions", None), *contents]
+
+
+def _describe(model: Any) -> tuple[str | None, int | None]:
+    return model.model_name, None
+
+
+def _usage(response: ModelResponse) -> Usage:
+    used = response.usage
+    cache = used.cache_read_tokens, used.cache_write_tokens, used.cache_write_1h_tokens
+    return Usage(used.input_tokens, used.output_tokens, *cache)

@@ -1,0 +1,217 @@
+"""smolagents: `agent = Stopwise(policy).attach(ToolCallingAgent(tools, model))`."""
+
+import sys
+import time
+from collections.abc import Generator, Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar, Unpack
+from weakref import WeakKeyDictionary
+
+import smolagents
+from smolagents import (
+    ActionOutput,
+    ActionStep,
+    AgentError,
+    ChatMessage,
+    CodeAgent,
+    FinalAnswerStep,
+    PlanningStep,
+    ToolOutput,
+)
+
+from stopwise.adapters.guard import Guard, Settings, Unsupported
+from stopwise.adapters.session import CUT_OFF_TEXT, Session, now
+from stopwise.adapters.turn import as_text
+from stopwise.core.policy import PolicyData
+from stopwise.core.step import ToolCall, Usage
+from stopwise.live.deadline import Deadline
+
+AgentT = TypeVar("AgentT")
+
+DEFAULT_MAX_STEPS = 20
+ANSWER_TOOL = "final_answer"
+
+# A `CodeAgent` calls its managed agents on a thread that has none of the caller's context.
+_managers: WeakKeyDictionary[Any, Session] = WeakKeyDictionary()
+
+
+class Stopwise:
+    def __init__(self, policy: PolicyData | None = None, **settings: Unpack[Settings]) -> None:
+        self._guard = Guard(policy, settings, describe=_describe)
+
+    def attach(self, agent: AgentT) -> AgentT:
+        """Guard the agent, and those of its managed agents that have no guard of their own."""
+        _attach(self._guard, agent)
+        return agent
+
+
+@dataclass
+class _Note(smolagents.MemoryStep):  # type: ignore[misc]
+    text: str
+
+    def to_messages(self, summary_mode: bool = False) -> list[ChatMessage]:
+        return [ChatMessage(smolagents.MessageRole.USER, [{"type": "text", "text": self.text}])]
+
+
+def _attach(guard: Guard, agent: Any) -> None:
+    if isinstance(agent, CodeAgent) and (guard.limits("tool_calls") or guard.policy.closing_call):
+        raise Unsupported(
+            "a CodeAgent calls its tools from within its code, where they cannot be held back, so it takes "
+            "neither MaxToolCalls nor closing_call; use MaxSteps, or a ToolCallingAgent"
+        )
+    for managed in agent.managed_agents.values():
+        if "_run_stream" not in vars(managed):
+            _attach(guard.for_sub_agents(partial=False), managed)
+    # Its callbacks come only after a step's tools have run, and its answer checks are `assert`s.
+    agent._run_stream = partial(_run, guard, agent)
+
+
+def _run(guard: Guard, agent: Any, task: str, max_steps: int, images: Any = None) -> Iterator[Any]:
+    manager = _managers.get(agent)
+    with nullcontext() if manager is None else manager.as_parent():
+        session = Session(guard, sync=True)
+    steering = _Steering(session, agent, max_steps)
+    own = {name: getattr(agent, name) for name in ("model", "tools", "managed_agents", "planning_interval")}
+    _managers.update(dict.fromkeys(agent.managed_agents.values(), session))
+    agent._step_stream, agent.process_tool_calls = steering.step_stream, steering.process_tool_calls
+    agent._generate_planning_step = steering.planning_step
+    try:
+        with session.ending_on_error():
+            ending = None
+            try:
+                while ending is None and steering.may_call():
+                    ending = yield from steering.until_claim(task, images)
+            except Deadline:
+                session.out_of_time()
+    finally:
+        del agent._step_stream, agent.process_tool_calls, agent._generate_planning_step
+        vars(agent).update(own)
+        for managed in agent.managed_agents.values():
+            _managers.pop(managed, None)
+    if (unfinished := session.end(list(agent.memory.steps))) is None:
+        yield from ending or ()
+        return
+    # By this error a `RunResult` knows that the run was no success.
+    error = smolagents.AgentMaxStepsError(str(unfinished.outcome), agent.logger)
+    agent.memory.steps.append(
+        ActionStep(agent.step_number, smolagents.Timing(time.time(), time.time()), error=error)
+    )
+    yield FinalAnswerStep(unfinished)
+
+
+class _Steering:
+    def __init__(self, session: Session, agent: Any, max_steps: int) -> None:
+        self.session, self.agent, self.model = session, agent, agent.model
+        self.actions_left = sys.maxsize if max_steps == DEFAULT_MAX_STEPS else max_steps
+        self.calls: list[ToolCall] | None = None
+        self.step: ActionStep | None = None
+        agent.step_number = 1
+
+    def may_call(self) -> bool:
+        agent = self.agent
+        if self.actions_left <= 0:
+            self.session.at_own_limit("max_steps")
+        call = now(
+            self.session.before_call(
+                self.model,
+                lambda: [message.content for message in agent.write_memory_to_messages()],
+                messages=len(agent.memory.steps),
+            )
+        )
+        if call is None:
+            return False
+        if call.note:
+            agent.memory.steps.append(_Note(call.note))
+        agent.model, self.calls = call.routed or self.model, None
+        if call.closing:
+            agent.tools, agent.managed_agents = {ANSWER_TOOL: agent.tools[ANSWER_TOOL]}, {}
+            agent.planning_interval = None
+        return True
+
+    def until_claim(self, task: str, images: Any) -> Generator[Any, None, Any]:
+        """Gives the agent's last events if the run is over, and `None` if its answer goes back."""
+        session, answer = self.session, None
+        events = type(self.agent)._run_stream(self.agent, task, sys.maxsize, images)
+        for event in events:
+            if isinstance(event, ActionOutput):
+                answer = event.output
+            elif isinstance(event, PlanningStep):
+                session.replied(event.plan, [], _usage(event), None)
+            elif isinstance(event, ActionStep):
+                if event.model_output_message is None and event.error is None:  # the next event raises
+                    yield event
+                    continue
+                self.note_results(event)
+            yield event
+            if isinstance(event, ActionStep) and event.is_final_answer:
+                return events if now(session.claimed(answer)) else None
+            if isinstance(event, ActionStep | PlanningStep) and not self.may_call():
+                break
+        return ()
+
+    def planning_step(self, *given: Any, **named: Any) -> Iterator[Any]:
+        return self.timed(type(self.agent)._generate_planning_step(self.agent, *given, **named))
+
+    def step_stream(self, step: ActionStep) -> Iterator[Any]:
+        self.step = step
+        try:
+            for event in self.timed(type(self.agent)._step_stream(self.agent, step)):
+                if isinstance(event, smolagents.ToolCall) and self.calls is None:  # a block of code
+                    self.replied(step, [ToolCall(event.name, event.arguments, id=event.id)])
+                    if held := self.session.held(event.id):
+                        raise AgentError(held, self.agent.logger)
+                yield event
+        except Deadline:
+            self.session.out_of_time()
+            raise AgentError(CUT_OFF_TEXT, self.agent.logger) from None
+
+    def timed(self, events: Iterator[Any]) -> Iterator[Any]:
+        while True:
+            with self.session.as_parent():
+                event = now(self.session.timed(next, events, None))
+            if event is None:
+                return
+            yield event
+
+    def process_tool_calls(self, message: Any, step: ActionStep) -> Iterator[Any]:
+        if step is not self.step:  # the late reply to a call that an earlier run abandoned
+            return
+        asked = [call for call in message.tool_calls if call.function.name != ANSWER_TOOL]
+        self.replied(step, [ToolCall(c.function.name, c.function.arguments, id=c.id) for c in asked])
+        held = {call.id: result for call in asked if (result := self.session.held(call.id))}
+        message.tool_calls = [call for call in message.tool_calls if call.id not in held]
+        for event in type(self.agent).process_tool_calls(self.agent, message, step):
+            if isinstance(event, ToolOutput):
+                self.session.returned(event.id, event.output)
+            yield event
+        if held:
+            step.observations = "\n".join([step.observations, *held.values()]).lstrip()
+
+    def replied(self, step: ActionStep, calls: list[ToolCall]) -> None:
+        self.calls = calls
+        self.session.replied(as_text(step.model_output), calls, _usage(step), None)
+
+    def note_results(self, step: ActionStep) -> None:
+        self.actions_left -= 1
+        if self.calls is None:
+            if step.model_output_message is not None:
+                self.replied(step, [])
+        elif step.error is not None or step.code_action is not None:
+            for call in self.calls:
+                result = f"{step.observations or ''}{step.error or ''}"
+                self.session.returned(call.id, result, step.error is not None)
+
+
+def _describe(model: Any) -> tuple[str | None, int | None]:
+    return model.model_id, model.kwargs.get("max_tokens")
+
+
+def _usage(step: ActionStep | PlanningStep) -> Usage | None:
+    if (used := step.token_usage) is None:
+        return None
+    cached = 0
+    with suppress(AttributeError):  # only the provider's own response tells, and a stream keeps none
+        cached = step.model_output_message.raw.usage.prompt_tokens_details.cached_tokens or 0
+    return Usage(used.input_tokens, used.output_tokens, cached)
