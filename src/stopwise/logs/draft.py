@@ -12,6 +12,8 @@ from stopwise.core.signals import Signals
 from stopwise.core.step import Step, Usage
 from stopwise.core.tracker import Pricer, Tracker
 from stopwise.logs.run import LoggedRun
+from stopwise.logs.spending import Spending
+from stopwise.logs.totals import seconds_between
 
 # As seconds this is the year 5138, so a larger number counts in thousandths of them or less.
 _MOST_SECONDS = 1e11
@@ -64,24 +66,29 @@ class Draft:
         self._tracker = Tracker()
         self._price = price
         self._keep_text = keep_text
-        self._costs_only = costs_only
-        self._unmeasured: Step | None = None
+        self._steps: list[Signals] = []
+        self._spending = Spending() if costs_only else None
+        self._latest: Step | None = None
+        self._keys = part.call_keys
         self._content = None if part.identity else xxh3_64()
 
     def add(self, step: Step, call_id: str | None = None) -> None:
         """`call_id` is the provider's id of the response. A call that several runs hold is counted once."""
-        run, seconds = self.run, None
-        if step.ended_at is not None:
-            run.started_at = run.started_at or step.ended_at
-            seconds = step.ended_at - run.started_at if step.ended_at > run.started_at else 0.0
-        if self._costs_only and step.usage is not None:
-            signals = self._count(step, step.usage, seconds)
+        run = self.run
+        run.started_at = run.started_at or step.ended_at
+        if self._spending is None:
+            seconds = seconds_between(run.started_at, step.ended_at)
+            signals = self._tracker.measure(step, self._price, seconds=seconds, keep_text=self._keep_text)
+            self._steps.append(signals)
+            usage = signals.usage
         else:
-            signals = self._measure(step, seconds)
-        run.steps.append(signals)
+            usage, cost = step.usage or self._estimate(step), step.cost_usd
+            if cost is None and step.model is not None:
+                cost = self._price(step.model, usage, step.ended_at)
+            self._spending.add(usage, step.model, cost, step.ended_at)
+            self._latest = step
         # The size of the input keeps apart the calls to a server that gives every response one id.
-        key = xxh3_64_intdigest(call_id.encode(), signals.usage.input_tokens) if call_id else 0
-        self.part.call_keys.append(key)
+        self._keys.append(xxh3_64_intdigest(call_id.encode(), usage.input_tokens) if call_id else 0)
         if self._content is not None:
             self._content.update(as_bytes([step.prompt, step.text, step.calls]))
 
@@ -89,39 +96,22 @@ class Draft:
         for step in steps:
             self.add(step)
 
-    def _count(self, step: Step, usage: Usage, seconds: float | None) -> Signals:
-        """The step's spend alone."""
-        total, cost = self._tracker, step.cost_usd
-        if cost is None and step.model is not None:
-            cost = self._price(step.model, usage, step.ended_at)
-        total.steps += 1
-        total.charge(usage.input_tokens + usage.output_tokens, cost, usage.estimated)
-        self._unmeasured = step
-        return Signals(
-            steps=total.steps,
-            tokens=total.tokens,
-            cost_usd=total.cost_usd,
-            seconds=seconds,
-            estimated=total.estimated,
-            usage=usage,
-            model=step.model,
-            step_cost_usd=cost,
-            ended_at=step.ended_at,
-        )
-
-    def _measure(self, step: Step, seconds: float | None) -> Signals:
-        if self._unmeasured is not None:  # an estimate of usage builds on the step before
-            before = Tracker()
-            before.measure(self._unmeasured, self._price)
-            self._tracker.context_tokens, self._unmeasured = before.context_tokens, None
-        return self._tracker.measure(step, self._price, seconds=seconds, keep_text=self._keep_text)
+    def _estimate(self, step: Step) -> Usage:
+        """An estimate builds on the step before, which has not been measured if it had its usage."""
+        if self._latest is not None and self._latest.usage is not None:
+            self._tracker.measure(self._latest, self._price)
+        return self._tracker.measure(step, self._price).usage
 
     def finish(self) -> Part:
         run, part = self.run, self.part
-        if self._tracker.steps:
-            times = [step.seconds for step in run.steps if step.seconds is not None]
+        if self._spending:
+            run.steps = self._spending
+            self._spending.settle(run)
+        elif self._steps:
+            run.steps = self._steps
+            times = [step.seconds for step in self._steps if step.seconds is not None]
             run.spent = self._tracker.spend(max(times, default=None))
-            if run.claimed is None and run.steps[-1].claim:
+            if run.claimed is None and self._steps[-1].claim:
                 run.claimed = True
         if self._content is not None:
             part.identity = self._content.hexdigest()

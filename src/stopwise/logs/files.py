@@ -21,7 +21,7 @@ from stopwise.wire.files import StrPath
 MOST_RECORD_BYTES = 512 * 2**20
 # Logs shrink 5 to 30 times, and those that repeat the history with every call up to a few hundred times.
 MOST_EXPANSION = 1000
-BUFFER_BYTES = 2**18
+BUFFER_BYTES = 2**17
 
 _UNPACKERS = {
     b"\x1f\x8b": "gzip",
@@ -29,6 +29,7 @@ _UNPACKERS = {
     b"BZh": "bz2",
     b"\xfd7zXZ\x00": "lzma",
 }
+_NUMBER = re.compile(r"(?<![^\W_])([0-9]+)(?![^\W_])")
 _SUFFIXES = re.compile(r"(?:\.(?:traj|jsonl?|ndjson|log|txt|gz|zstd?|bz2|xz))+$", re.IGNORECASE)
 
 
@@ -59,7 +60,7 @@ class LogFile(Struct, frozen=True):
                 raw = stack.enter_context(import_module("fsspec").open(self.address, expand=False))
                 stream = io.BufferedReader(raw, BUFFER_BYTES)
             else:
-                stream = stack.enter_context(Path(self.address).open("rb", BUFFER_BYTES))
+                stream = stack.enter_context(open(self.address, "rb", BUFFER_BYTES))  # noqa: PTH123
             head = stream.peek(8)[:8]
             for magic, module in _UNPACKERS.items():
                 if head.startswith(magic):
@@ -108,8 +109,7 @@ def find_files(paths: Iterable[StrPath]) -> list[LogFile]:
     """The files that the paths, folders, globs and URLs name, each once."""
     found: dict[str, LogFile] = {}
     for path in [os.fspath(path) for path in paths]:
-        files = _remote(path) if "://" in path else _local(path)
-        for file in sorted(files, key=_natural_order):
+        for file in _remote(path) if "://" in path else _local(path):
             found.setdefault(file.address, file)
     return list(found.values())
 
@@ -121,9 +121,11 @@ def one_file(path: StrPath) -> LogFile:
     return files[0]
 
 
-def _natural_order(file: LogFile) -> list[Any]:
+def _natural_order(name: str) -> list[Any]:
     """`part-2` comes before `part-10`."""
-    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"([0-9]+)", file.name))]
+    parts: list[Any] = _NUMBER.split(name)
+    parts[1::2] = map(int, parts[1::2])
+    return parts
 
 
 def _local(path: str) -> Iterator[LogFile]:
@@ -132,26 +134,28 @@ def _local(path: str) -> Iterator[LogFile]:
     if not matches:
         raise InputError("no such file or folder", path)
     seen: set[str] = set()
-    for match in matches:
-        yield from _under(Path(match), seen)
+    for match in sorted(matches, key=_natural_order):
+        yield from _under(match, os.path.realpath(match), seen)
 
 
-def _under(path: Path, seen: set[str]) -> Iterator[LogFile]:
-    real = os.path.realpath(path)
+def _under(name: str, real: str, seen: set[str]) -> Iterator[LogFile]:
     if real in seen:
         return
     seen.add(real)
     try:
-        status = path.stat()
-        inside = sorted(path.iterdir()) if stat.S_ISDIR(status.st_mode) else None
+        status = os.stat(name)  # noqa: PTH116 - a Path for each of many thousand files is slow
+        inside = list(os.scandir(name)) if stat.S_ISDIR(status.st_mode) else None
     except OSError:  # it is listed all the same, so that reading it reports the cause
-        yield LogFile(str(path), real, 0)
+        yield LogFile(name, real, 0)
         return
     if inside is None:
-        yield LogFile(str(path), real, status.st_size, stat.S_ISREG(status.st_mode))
-    for entry in inside or ():
+        yield LogFile(name, real, status.st_size, stat.S_ISREG(status.st_mode))
+    for entry in sorted(inside or (), key=lambda entry: _natural_order(entry.name)):
         if not entry.name.startswith("."):
-            yield from _under(entry, seen)
+            target = (
+                os.path.realpath(entry) if entry.is_symlink() else real.rstrip(os.sep) + os.sep + entry.name
+            )
+            yield from _under(entry.path, target, seen)
 
 
 def _remote(url: str) -> list[LogFile]:
@@ -166,4 +170,7 @@ def _remote(url: str) -> list[LogFile]:
         raise InputError("no such file or folder", url)
     _, chained, outer = url.partition("::")
     addresses = {system.unstrip_protocol(name) + chained + outer: info for name, info in found.items()}
-    return [LogFile(address, address, info.get("size") or 0) for address, info in addresses.items()]
+    return [
+        LogFile(name, name, addresses[name].get("size") or 0)
+        for name in sorted(addresses, key=_natural_order)
+    ]

@@ -1,11 +1,14 @@
 """From what each file gave to one list of runs: each counted once, with its sub-agents under it."""
 
 from collections import Counter, defaultdict
+from functools import partial
 from math import inf
 from pathlib import PurePath
 
+from stopwise.core.signals import Signals
 from stopwise.logs.draft import Part
 from stopwise.logs.run import LoggedRun
+from stopwise.logs.spending import Spending
 from stopwise.logs.totals import keep_only, recount
 
 # Agents allow their sub-agents to nest a few levels deep. Past this, a run stands alone.
@@ -21,13 +24,20 @@ def join(parts: list[Part]) -> tuple[list[LoggedRun], int]:
     for run in runs:
         for member in reversed(list(run.family())):
             member.task_id = member.task_id or run.task_id or run.run_id
-            # A recording's totals hold its sub-agents already, unless it was killed or priced afterwards.
-            if member.children and (not member.records or _lacks_children(member)):
-                recount(member, member.steps)
+            if member.children:
+                _count_children(member)
         taken[run.run_id] += 1
         if taken[run.run_id] > 1:
             run.run_id += f"#{taken[run.run_id]}"
     return runs, len(parts) - len(distinct)
+
+
+def _count_children(run: LoggedRun) -> None:
+    if isinstance(run.steps, Spending):
+        run.steps.settle(run)
+    # A recording's totals hold its sub-agents already, unless it was killed or priced afterwards.
+    elif not run.records or _lacks_children(run):
+        recount(run, run.steps)
 
 
 def _lacks_children(run: LoggedRun) -> bool:
@@ -40,14 +50,20 @@ def _lacks_children(run: LoggedRun) -> bool:
 
 def _without_copies(parts: list[Part]) -> list[Part]:
     """Of two runs with one id, one is a copy if it has the other's steps, or the first of them."""
-    kept: defaultdict[object, list[Part]] = defaultdict(list)
-    for part in sorted(parts, key=lambda part: (-len(part.run.steps), -len(part.run.records))):
-        run = part.run
-        alike = kept[run.format, part.identity, run.started_at, tuple(step.usage for step in run.steps[:1])]
-        if not any(other.run.steps[: len(run.steps)] == run.steps for other in alike):
-            alike.append(part)
-    originals = {id(part) for alike in kept.values() for part in alike}
-    return [part for part in parts if id(part) in originals]
+    namesakes: defaultdict[object, list[Part]] = defaultdict(list)
+    for part in parts:
+        namesakes[part.run.format, part.identity, part.run.started_at].append(part)
+    copies = set()
+    for group in (group for group in namesakes.values() if len(group) > 1):
+        by_opening: defaultdict[object, list[list[Signals]]] = defaultdict(list)
+        for part in sorted(group, key=lambda part: (-len(part.run.steps), -len(part.run.records))):
+            steps = list(part.run.steps)
+            longer = by_opening[tuple(step.usage for step in steps[:1])]
+            if any(other[: len(steps)] == steps for other in longer):
+                copies.add(id(part))
+            else:
+                longer.append(steps)
+    return [part for part in parts if id(part) not in copies]
 
 
 def _without_replayed_calls(parts: list[Part]) -> list[Part]:
@@ -60,16 +76,25 @@ def _without_replayed_calls(parts: list[Part]) -> list[Part]:
     emptied = set()
     for part in sorted(parts, key=age):
         if not part.original and not counted.isdisjoint(part.call_keys):
-            own = [
-                step for step, key in zip(part.run.steps, part.call_keys, strict=True) if key not in counted
-            ]
-            if own:
-                keep_only(part.run, own)
+            own = [key not in counted for key in part.call_keys]
+            if any(own):
+                _keep_own(part.run, own)
             else:
                 emptied.add(id(part))
         counted.update(part.call_keys)
         counted.discard(0)
     return [part for part in parts if id(part) not in emptied]
+
+
+def _keep_own(run: LoggedRun, own: list[bool]) -> None:
+    steps, first = run.steps, own.index(True)
+    if isinstance(steps, Spending):
+        run.started_at = max([run.started_at or 0, *steps.column("ended_at")[:first]]) or None
+        steps.keep_only(own)
+        steps.settle(run)
+    else:
+        run.started_at = max([run.started_at or 0, *(step.ended_at or 0 for step in steps[:first])]) or None
+        keep_only(run, own)
 
 
 def _adopt(parts: list[Part]) -> set[int]:
@@ -86,7 +111,8 @@ def _adopt(parts: list[Part]) -> set[int]:
         run = part.run
         named = by_child_id[run.run_id] if part.parent_id is None else by_id[part.parent_id]
         if candidates := [other for other in named if other is not run]:
-            parents[id(run)] = max(candidates, key=lambda other: _nearness(other, run))
+            only = len(candidates) == 1
+            parents[id(run)] = candidates[0] if only else max(candidates, key=partial(_nearness, run))
 
     def generation(run: LoggedRun) -> int:
         depth = 0
@@ -100,7 +126,7 @@ def _adopt(parts: list[Part]) -> set[int]:
     return set(map(id, children))
 
 
-def _nearness(parent: LoggedRun, child: LoggedRun) -> tuple[bool, bool, float]:
+def _nearness(child: LoggedRun, parent: LoggedRun) -> tuple[bool, bool, float]:
     """Among parents with one id: the one in the same file or folder, and the last to start before it."""
     started = parent.started_at or 0
     return (

@@ -18,7 +18,7 @@ T = TypeVar("T")
 # After this many blank or damaged lines in a row, the rest is not a log.
 MOST_BAD_LINES = 10_000
 # A shorter line is decoded as fast as it is looked at.
-LONG_LINE_BYTES = 700
+LONG_LINE_BYTES = 1400
 TOO_DEEP = "the record is nested too deeply; the limit is about 900 levels"
 
 _UNREADABLE = (ValueError, RecursionError)

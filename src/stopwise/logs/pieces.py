@@ -11,7 +11,7 @@ from stopwise.logs.draft import Part
 from stopwise.logs.files import LogFile
 from stopwise.logs.formats import FORMATS
 from stopwise.logs.json_records import Records
-from stopwise.logs.run import Skipped
+from stopwise.logs.run import LoggedRun, Skipped
 from stopwise.logs.source import Format, Options, Piece, Source, cause_of
 
 # Summaries and other notes can come before the first record that shows a file's format.
@@ -28,9 +28,13 @@ class Found(Struct, kw_only=True):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Steps cross between processes several times faster as MessagePack, which suits plain ones."""
-        if any(part.run.records or (part.run.steps and part.run.steps[0].content) for part in self.parts):
+        if not all(_plain(part.run) for part in self.parts):
             return super().__reduce__()  # type: ignore[return-value]
         return _unpacked, (msgpack.encode(self),)
+
+
+def _plain(run: LoggedRun) -> bool:
+    return isinstance(run.steps, list) and not run.records and not any(step.content for step in run.steps[:1])
 
 
 def _unpacked(data: bytes) -> Found:

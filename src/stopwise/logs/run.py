@@ -1,6 +1,6 @@
 """Runs as the analysis sees them, whatever format they were logged in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, field
 
@@ -15,7 +15,7 @@ class LoggedRun(Struct, kw_only=True):
     """The run's own id where neither the log nor a label names a task."""
     source: str
     format: str
-    steps: list[Signals]
+    steps: Sequence[Signals]
     """The run's own steps. Their running totals include what its sub-agents had spent by then."""
     spent: Spend
     """At the end, with the tokens and dollars of all sub-agents."""

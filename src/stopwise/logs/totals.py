@@ -1,6 +1,7 @@
 """Keeping a run's running totals right when sub-agents are added to it, or replayed steps taken out."""
 
 from collections.abc import Sequence
+from itertools import compress
 from math import inf
 
 from msgspec import structs
@@ -10,12 +11,12 @@ from stopwise.core.tracker import Tracker
 from stopwise.logs.run import LoggedRun
 
 
-def recount(run: LoggedRun, steps: Sequence[Signals]) -> None:
-    """Give the run these steps, with totals that include what its sub-agents had spent by each.
+def with_totals(steps: Sequence[Signals], children: Sequence[LoggedRun]) -> tuple[list[Signals], Tracker]:
+    """The steps, with totals that include what the sub-agents had spent by each, and the final totals.
 
     A sub-agent's call counts from the first step that ended after it or, without times, at the last step.
     """
-    owed = [step for child in run.children for member in child.family() for step in member.steps]
+    owed = [step for child in children for member in child.family() for step in member.steps]
     owed.sort(key=lambda step: step.ended_at or inf, reverse=True)
     total = Tracker()
     counted = []
@@ -29,7 +30,13 @@ def recount(run: LoggedRun, steps: Sequence[Signals]) -> None:
         )
     for step in owed:
         _charge(total, step)
-    replaced = {id(old): new for old, new in zip(run.steps, counted, strict=False)}
+    return counted, total
+
+
+def recount(run: LoggedRun, steps: Sequence[Signals]) -> None:
+    """Give the run these steps in place of its own, with their totals worked out afresh."""
+    counted, total = with_totals(steps, run.children)
+    replaced = {id(old): new for old, new in zip(run.steps, counted, strict=False)} if run.records else {}
     run.records = [replaced.get(id(record), record) for record in run.records]
     run.steps = counted
     run.spent = structs.replace(
@@ -37,20 +44,22 @@ def recount(run: LoggedRun, steps: Sequence[Signals]) -> None:
     )
 
 
+def seconds_between(started_at: float | None, ended_at: float | None) -> float | None:
+    return None if ended_at is None else max(ended_at - (started_at or ended_at), 0.0)
+
+
 def _charge(total: Tracker, step: Signals) -> None:
     total.charge(step.usage.tokens, step.step_cost_usd, step.usage.estimated)
 
 
-def keep_only(run: LoggedRun, kept: Sequence[Signals]) -> None:
-    """Number these steps and their calls from 1, as if the run had had no others."""
-    dropped = run.steps[: kept[0].steps - 1]
-    skipped_seconds = (dropped[-1].seconds or 0.0) if dropped else 0.0
+def keep_only(run: LoggedRun, wanted: Sequence[bool]) -> None:
+    """Number the wanted steps and their calls from 1, as if the run had had no others."""
     calls: dict[int, int] = {}
     results: dict[int, int] = {}
     texts: dict[int, int] = {}
     steps = []
     tool_calls = errors = 0
-    for number, step in enumerate(kept, 1):
+    for number, step in enumerate(compress(run.steps, wanted), 1):
         renumbered = []
         for call in step.calls:
             tool_calls += 1
@@ -69,9 +78,8 @@ def keep_only(run: LoggedRun, kept: Sequence[Signals]) -> None:
                 errors=errors,
                 calls=tuple(renumbered),
                 same_text_as=None if first_text == number else first_text,
-                seconds=None if step.seconds is None else max(step.seconds - skipped_seconds, 0.0),
+                seconds=seconds_between(run.started_at, step.ended_at),
             )
         )
-    run.started_at = run.started_at and run.started_at + skipped_seconds
     run.spent = structs.replace(run.spent, steps=len(steps), tool_calls=tool_calls, seconds=steps[-1].seconds)
     recount(run, steps)

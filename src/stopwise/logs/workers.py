@@ -46,7 +46,7 @@ def _processes(count: int) -> Iterator[Map[Any, Any]]:
     # A fork starts at once, but is unsafe beside other threads, and polars has its own. Unlike "spawn",
     # loky does not run the caller's script again in each worker.
     alone = sys.platform == "linux" and threading.active_count() == 1 and "polars" not in sys.modules
-    start = multiprocessing if alone else import_module("joblib.externals.loky.backend")
+    start = multiprocessing if alone else import_module("loky.backend")
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(count, start.get_context("fork" if alone else "loky"), _serve) as pool:
         try:

@@ -53,10 +53,7 @@ def read(source: Source) -> Iterator[Draft]:
         if draft is None:
             source.skip("the record comes before the start of any run")
             continue
-        run = draft.run
-        run.records.append(record)
-        if isinstance(record, Signals):
-            run.steps.append(record)
+        draft.run.records.append(record)
     for draft in drafts:
         _conclude(draft.run)
         _price_the_rest(draft.run, source.prices)
@@ -65,7 +62,7 @@ def read(source: Source) -> Iterator[Draft]:
 
 def _conclude(run: LoggedRun) -> None:
     # A step that was recorded just before a kill is taken again, under the same number.
-    run.steps = list({step.steps: step for step in run.steps}.values())
+    run.steps = list({step.steps: step for step in run.records if isinstance(step, Signals)}.values())
     ended = run.records[-1] if isinstance(run.records[-1], Ended) else None
     if ended is not None:
         run.spent = ended.spent
