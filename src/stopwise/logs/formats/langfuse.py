@@ -1,0 +1,133 @@
+"""Langfuse traces, observations and scores: from the API, the SDKs, a download or a scheduled export."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from stopwise.core.errors import InputError
+from stopwise.core.step import Usage
+from stopwise.logs.csv_rows import column_name
+from stopwise.logs.draft import unix_time
+from stopwise.logs.traces.attributes import kind_of
+from stopwise.logs.traces.runs import TraceFormat
+from stopwise.logs.traces.span import Kind, Span
+from stopwise.logs.traces.values import Record, amount, decoded, first, score, text, usage_of, within
+
+_KINDS = {
+    "GENERATION": Kind.MODEL,
+    "TOOL": Kind.TOOL,
+    "AGENT": Kind.AGENT,
+    **dict.fromkeys(("EVALUATOR", "GUARDRAIL"), Kind.ASIDE),
+    **dict.fromkeys(("SPAN", "EVENT", "CHAIN", "RETRIEVER", "EMBEDDING")),
+}
+_snake_case = lru_cache(1024)(column_name)
+
+
+def _unpack(given: Record) -> Iterator[Record]:
+    if isinstance(page := given.get("data"), list):
+        for item in page:
+            yield from _unpack(item)
+        return
+    trace = within(given, "trace")
+    record = {_snake_case(key): value for key, value in (trace | given).items()}
+    # A list of traces has only the ids of their observations and scores.
+    for name in ("observations", "scores"):
+        for item in record[name] if isinstance(record.get(name), list) else ():
+            if isinstance(item, dict):
+                inner = {_snake_case(key): value for key, value in item.items()}
+                yield inner | {
+                    "trace_id": inner.get("trace_id") or record.get("trace_id") or record.get("id")
+                }
+    if "id" in record or "observations" not in record:
+        yield record
+
+
+def _is_observation(record: Record) -> bool:
+    return text(record.get("type")) in _KINDS and "trace_id" in record and "id" in record
+
+
+def _is_score(record: Record) -> bool:
+    return "trace_id" in record and "name" in record and ("value" in record or "string_value" in record)
+
+
+def _is_trace(record: Record) -> bool:
+    marks = ("html_path", "bookmarked", "observations")
+    return "id" in record and "timestamp" in record and not record.keys().isdisjoint(marks)
+
+
+def _is_span(record: Record) -> bool:
+    return _is_observation(record) or _is_trace(record) or (_is_score(record) and "data_type" in record)
+
+
+def _span(record: Record) -> Span:
+    trace_id = text(record.get("trace_id") or (record.get("id") if "type" not in record else None))
+    if trace_id is None:
+        raise InputError("the record names no trace")
+    if _is_score(record):
+        return _score(record, trace_id)
+    metadata = within(record, "metadata")
+    task_id = text(first(metadata, "task_id", "taskId"))
+    if "type" not in record:
+        return Span(trace_id=trace_id, id="trace", task_id=task_id, workflow=text(record.get("name")))
+
+    attributes = within(metadata, "attributes")
+    kind = _KINDS.get(record["type"]) or kind_of(attributes)
+    name = text(record.get("name")) or ""
+    cost = within(record, "cost_details").get("total") or first(record, "total_cost", "calculated_total_cost")
+    return Span(
+        trace_id=trace_id,
+        id=str(record["id"]),
+        parent_id=text(record.get("parent_observation_id")),
+        name=name.removeprefix("execute_tool "),
+        kind=kind,
+        started_at=unix_time(record.get("start_time")),
+        ended_at=unix_time(record.get("end_time")),
+        error=text(record.get("status_message")) or "error" if record.get("level") == "ERROR" else None,
+        model=text(first(record, "model", "provided_model_name")),
+        usage=_usage(record),
+        cost_usd=amount(cost) or None,  # 0 is what a model with no known price gets
+        no_call=record["type"] == "EMBEDDING" or "embedding" in str(record.get("model")),
+        call_id=text(attributes.get("gen_ai.tool.call.id")),
+        input=record.get("input"),
+        output=decoded(record.get("output")) if kind is Kind.MODEL else record.get("output"),
+        task_id=task_id,
+        workflow=text(record.get("trace_name")),
+    )
+
+
+def _score(record: Record, trace_id: str) -> Span:
+    # A category has a number of its own only by a score config. Without one it is always 0.
+    worded = record.get("data_type") == "CATEGORICAL" and not record.get("config_id")
+    value = score(
+        first(record, "string_value", "value") if worded else first(record, "value", "string_value")
+    )
+    return Span(
+        trace_id=trace_id,
+        id=f"score {record.get('id') or record['name']}",
+        parent_id=text(record.get("observation_id")),
+        scores=None if value is None else {str(record["name"]): value},
+    )
+
+
+def _usage(record: Record) -> Usage | None:
+    """The details are separate buckets, and Langfuse adds them up by what their names contain."""
+    details = within(record, "usage_details")
+
+    def bucket(*words: str) -> float:
+        return sum(amount(count) for key, count in details.items() if any(word in key for word in words))
+
+    summed = within(record, "usage")
+    if summed.get("unit") not in (None, "TOKENS"):
+        return None
+    sent = summed.get("input") or first(record, "input_usage", "prompt_tokens", "input_tokens")
+    output = summed.get("output") or first(record, "output_usage", "completion_tokens", "output_tokens")
+    return usage_of(
+        bucket("input") or bucket("prompt_tokens") or sent,
+        bucket("output") or bucket("completion_tokens") or output,
+        read=bucket("cache_read", "cached"),
+        written=bucket("cache_creation", "cache_write", "ephemeral"),
+        written_1h=bucket("_1h"),
+    ) or usage_of(0, 0, total=details.get("total") or summed.get("total"))
+
+
+TRACES = TraceFormat(name="Langfuse", is_span=_is_span, unpack=_unpack, span=_span)
+FORMAT = TRACES.format()

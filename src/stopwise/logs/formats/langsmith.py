@@ -1,0 +1,133 @@
+"""LangSmith runs: as the SDKs send them, or as the service gives them back."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import convert
+
+from stopwise.core.errors import InputError
+from stopwise.core.step import Usage
+from stopwise.logs.draft import unix_time
+from stopwise.logs.traces.runs import TraceFormat
+from stopwise.logs.traces.span import Kind, Span
+from stopwise.logs.traces.values import Record, amount, decoded, first, score, text, usage_of, within
+from stopwise.wire.usage import AnyUsage
+
+_KINDS = {"llm": Kind.MODEL, "tool": Kind.TOOL}
+_LISTS = ("runs", "post", "patch", "child_runs")
+_LAST_START = re.compile(r"(\d{8}T\d{6})(\d{1,6})Z[^.]*$")
+
+
+def _unpack(record: Record) -> Iterator[Record]:
+    if "id" in record or record.keys().isdisjoint(_LISTS):
+        yield record
+    for name in _LISTS:
+        for inner in record[name] if isinstance(record.get(name), list) else ():
+            trace_id = inner.get("trace_id") or record.get("trace_id") or record.get("id")
+            parent_id = inner.get("parent_run_id") or record.get("id")
+            yield from _unpack(inner | {"trace_id": trace_id, "parent_run_id": parent_id})
+
+
+def _is_span(record: Record) -> bool:
+    return "dotted_order" in record or ("run_type" in record and "start_time" in record)
+
+
+def _span(record: Record) -> Span:
+    span_id, parent_id = text(first(record, "id", "run_id")), text(record.get("parent_run_id"))
+    order = text(record.get("dotted_order")) or ""
+    trace_id = text(record.get("trace_id")) or order.partition(".")[0].partition("Z")[2]
+    if not span_id or (parent_id and not trace_id):
+        raise InputError("the record has no id or no trace_id")
+    # The times are the sender's clocks, and only `dotted_order` is sure to sort as things happened.
+    start = _LAST_START.search(order[-80:])
+    span = Span(
+        trace_id=trace_id or span_id,
+        id=span_id,
+        parent_id=parent_id,
+        name=text(record.get("name")) or "",
+        started_at=unix_time(f"{start[1]}.{start[2]}" if start else record.get("start_time")),
+        ended_at=unix_time(record.get("end_time")),
+        error=text(record.get("error")),
+        scores=_scores(record),
+    )
+    metadata = within(record, "extra", "metadata") or within(record, "metadata")
+    span.task_id = text(metadata.get("task_id") or record.get("reference_example_id"))
+    span.workflow = None if parent_id else span.name
+    run_type = text(record.get("run_type"))
+    span.kind = _KINDS.get(run_type or "")
+    span.no_call = run_type not in (None, "llm")  # an update does not say its type
+    if span.kind or run_type is None:
+        span.input, span.output = decoded(record.get("inputs")), decoded(record.get("outputs"))
+    if span.kind is Kind.TOOL:
+        span.input = _arguments(span.input)
+    elif not span.no_call:
+        _describe_call(span, record, metadata)
+    return span
+
+
+def _describe_call(span: Span, record: Record, metadata: Record) -> None:
+    outputs = within(span.output)
+    generation = outputs.get("generations")
+    while generation and isinstance(generation, list):
+        generation = generation[0]
+    message = within(generation, "message", "kwargs") or within(generation, "message")
+    counts = within(
+        first(message, "usage_metadata") or first(outputs, "usage_metadata") or metadata.get("usage_metadata")
+    )
+    span.usage = _usage(counts, record) or _provider_usage(outputs)
+    span.cost_usd = amount(record.get("total_cost") or counts.get("total_cost")) or None
+    span.finish = text(within(generation, "generation_info").get("finish_reason"))
+    asked = within(record, "extra", "invocation_params") or within(span.input)
+    span.model = text(metadata.get("ls_model_name") or first(asked, "model", "model_name", "model_id"))
+
+
+def _usage(counts: Record, record: Record) -> Usage | None:
+    details = within(counts, "input_token_details") or within(record, "prompt_token_details")
+
+    def detail(word: str) -> float:
+        # A service tier puts its name in front, as in `priority_cache_read`.
+        return sum(amount(count) for key, count in details.items() if word in key)
+
+    return usage_of(
+        counts.get("input_tokens") or record.get("prompt_tokens"),
+        counts.get("output_tokens") or record.get("completion_tokens"),
+        read=detail("cache_read"),
+        written=detail("cache_creation") or detail("cache_write") or detail("ephemeral_"),
+        written_1h=detail("ephemeral_1h"),
+        reasoning=within(counts, "output_token_details").get("reasoning"),
+        total=counts.get("total_tokens") or record.get("total_tokens"),
+    )
+
+
+def _provider_usage(outputs: Record) -> Usage | None:
+    counts = within(first(within(outputs, "llm_output") or outputs, "token_usage", "usage"))
+    return convert(counts, AnyUsage, strict=False).usage() if counts else None
+
+
+def _arguments(inputs: Any) -> Any:
+    """LangChain logs a tool's arguments as Python writes them."""
+    given = inputs["input"] if isinstance(inputs, dict) and inputs.keys() == {"input"} else None
+    if isinstance(given, str) and given.startswith("{"):
+        try:
+            return ast.literal_eval(given)
+        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            return decoded(given)
+    return inputs
+
+
+def _scores(record: Record) -> dict[str, float]:
+    scores = {}
+    for name, stats in within(record, "feedback_stats").items():
+        words = list(within(stats, "values"))
+        value = score(within(stats).get("avg"))
+        if value is None and len(words) == 1:
+            value = score(words[0])
+        if value is not None:
+            scores[name] = value
+    return scores
+
+
+TRACES = TraceFormat(name="LangSmith", is_span=_is_span, unpack=_unpack, span=_span)
+FORMAT = TRACES.format()

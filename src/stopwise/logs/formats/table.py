@@ -1,0 +1,93 @@
+"""CSV and Parquet: a table with a row for each model call, or a tracing service's table of spans."""
+
+import io
+from collections.abc import Iterable, Iterator, Set
+
+from stopwise.core.errors import InputError
+from stopwise.logs.csv_rows import column_name, csv_rows
+from stopwise.logs.draft import Draft
+from stopwise.logs.formats import langfuse, langsmith, otel
+from stopwise.logs.source import Format, Source
+from stopwise.logs.tables.calls import calls_in
+from stopwise.logs.tables.cells import is_blank
+from stopwise.logs.tables.columns import columns_in
+from stopwise.logs.tables.runs import Calls
+from stopwise.logs.traces.runs import TraceFormat, Traces
+from stopwise.logs.traces.values import Record
+
+Rows = Iterable[tuple[int | None, Record]]
+
+# A year of a busy service. Parquet can hold far more in a few bytes.
+MOST_ROWS = 50_000_000
+_PARQUET = b"PAR1"
+# Parents repeat their children's tokens in these, so they must not be read as plain tables.
+_SERVICES = (
+    ({"id", "trace_id", "run_type"}, langsmith.TRACES),
+    ({"id", "trace_id", "type", "start_time"}, langfuse.TRACES),
+    ({"trace_id", "name", "value", "data_type"}, langfuse.TRACES),
+    ({"trace_id", "span_id", "attributes"}, otel.TRACES),
+    ({"context.trace_id", "context.span_id"}, otel.TRACES),
+)
+
+
+def _service(names: Set[str]) -> TraceFormat | None:
+    return next((known for marks, known in _SERVICES if marks <= names), None)
+
+
+def _csv(data: bytes) -> tuple[Set[str], Rows] | None:
+    header: set[str] = set()
+
+    def is_header(names: Set[str]) -> bool:
+        header.update(names if _service(names) or columns_in(names) else ())
+        return bool(header)
+
+    rows = csv_rows(data, is_header)
+    return None if rows is None else (header, rows)
+
+
+def _parquet(data: bytes) -> tuple[Set[str], Rows]:
+    import polars as pl
+
+    try:
+        if pl.scan_parquet(io.BytesIO(data)).select(pl.len()).collect().item() > MOST_ROWS:
+            raise InputError(f"it has more than the limit of {MOST_ROWS:,} rows; split it")
+        frame = pl.read_parquet(io.BytesIO(data))
+        if not _service(set(frame.columns)):
+            frame = frame.rename(column_name)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise InputError(f"it is not a valid Parquet file: {error}") from None
+    return set(frame.columns), ((None, row) for row in frame.iter_rows(named=True))
+
+
+def read(source: Source) -> Iterator[Draft]:
+    calls, traces = Calls(source), Traces(source)
+    for data in source.contents():
+        with source.skipping():
+            names, rows = _parquet(data) if data.startswith(_PARQUET) else _csv(data) or (set(), ())
+            if service := _service(names):
+                _add_spans(source, traces, service, rows)
+            elif columns := columns_in(names):
+                calls.add_table(calls_in(source, columns, rows))
+            else:
+                raise InputError(
+                    "a table of calls needs columns for the task or run, the step or model, and tokens"
+                )
+    yield from calls.runs()
+    yield from traces.runs()
+
+
+def _add_spans(source: Source, traces: Traces, service: TraceFormat, rows: Rows) -> None:
+    for line, row in rows:
+        with source.skipping():
+            try:
+                for record in service.unpack({key: cell for key, cell in row.items() if not is_blank(cell)}):
+                    traces.add(service.span(record))
+            except InputError as error:
+                source.skip(error.cause, line)
+
+
+FORMAT = Format(
+    name="CSV or Parquet tables",
+    opens=lambda head: head.startswith(_PARQUET) or _csv(head) is not None,
+    read=read,
+)

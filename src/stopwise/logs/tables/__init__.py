@@ -1,0 +1,1 @@
+"""Reading a table with a row for each model call."""

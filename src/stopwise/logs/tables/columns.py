@@ -1,0 +1,72 @@
+"""The columns of a table of calls, by the names that people and exports give them."""
+
+from collections.abc import Set
+
+
+def _tokens(*kinds: str) -> tuple[str, ...]:
+    shapes = ("{}_tokens", "tokens_{}", "{}_token_count", "{}_token", "{}tokens", "{}_tok", "usage_{}_tokens")
+    return tuple(shape.format(kind) for kind in kinds for shape in shapes)
+
+
+# Where a table has several for one purpose, the earlier wins.
+_NAMES = {
+    "run": ("run_id", "run", "runid", "trace_id", "trace", "episode_id", "episode"),
+    "task": (
+        *(
+            "task_id",
+            "task",
+            "taskid",
+            "task_name",
+            "ticket_id",
+            "ticket",
+            "job_id",
+            "case_id",
+            "instance_id",
+        ),
+        *("session_id", "session", "conversation_id", "conversation", "thread_id"),
+    ),
+    "attempt": ("attempt", "trial", "epoch"),
+    "agent": ("agent_id",),
+    "step": (
+        *("step", "step_number", "step_no", "step_num", "step_index", "step_idx", "step_id", "turn"),
+        *("turn_number", "iteration", "call_number", "call_index", "call_no", "call", "seq"),
+    ),
+    "model": ("model", "model_name", "model_id", "llm", "llm_model"),
+    "sent": (*_tokens("input", "prompt", "in"), "total_input_tokens"),
+    "uncached": _tokens("uncached_input", "uncached"),
+    "output": (*_tokens("output", "completion", "out"), "total_output_tokens"),
+    "read": (*_tokens("cache_read", "cached", "cached_input", "cache_read_input"), "cache_read", "cached"),
+    "written": (
+        *_tokens("cache_write", "cache_creation", "cache_write_input", "cache_creation_input"),
+        "cache_write",
+    ),
+    "written_1h": _tokens("cache_write_1h"),
+    "reasoning": _tokens("reasoning", "thinking"),
+    "total": (*_tokens("total"), "tokens", "token_count", "tokens_used", "num_tokens", "n_tokens"),
+    "cost": ("cost_usd", "cost", "usd", "cost_in_usd", "total_cost", "total_cost_usd", "spend", "spend_usd"),
+    "time": (
+        *("ended_at", "end_time", "timestamp", "time_stamp", "datetime", "date_time", "created_at"),
+        *("started_at", "start_time", "timestamp_utc", "time_utc", "date", "time", "ts"),
+    ),
+    "workflow": ("workflow", "workflow_name", "agent_name"),
+    "tools": ("tools", "tool", "tool_name", "tool_names"),
+    "arguments": ("tool_arguments", "arguments", "tool_args", "tool_input"),
+    "result": ("tool_result", "tool_output"),
+    **{name: (name,) for name in ("estimated", "claim")},
+}
+SCORES = ("resolved", "success", "passed", "correct", "score", "reward")
+
+
+def columns_in(names: Set[str]) -> dict[str, str] | None:
+    """The column for each purpose, or `None` if these are not the columns of a table of calls."""
+    columns = {
+        purpose: name
+        for purpose, known in _NAMES.items()
+        if (name := next((name for name in known if name in names), None))
+    }
+    if {"input", "output", "step"} <= names | columns.keys() and not columns.keys() & {"sent", "total"}:
+        columns |= {"sent": "input", "output": "output"}
+    if "step" not in columns and names & {"steps", "calls", "turns", "model_calls"}:
+        return None  # a row for each run
+    needed = ({"run", "task"}, {"step", "model"}, {"sent", "uncached", "total"})
+    return columns if all(columns.keys() & one_of for one_of in needed) else None
