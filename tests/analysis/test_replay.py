@@ -179,3 +179,9 @@ def test_show_finds_a_run_by_its_id_or_a_part_that_is_its_alone():
     assert [show(logs, wanted).run_id for wanted in ("job-1", "oth", None)] == ["job-1", "other", "job-12"]
     with pytest.raises(InputError, match="2 runs match 'job'"):
         show(logs, "job")
+
+
+def test_logs_of_unknown_cost_are_routed_against_the_strong_model_alone():
+    plan = replay(logs_of(imported([look(what, cost=None) for what in "ab"])), router=ROUTER).routing
+    assert (plan.logged_cost_usd, plan.strong_only.cost_usd) == (None, pytest.approx(0.04))
+    assert plan.alone.saved_share == pytest.approx(0.45)

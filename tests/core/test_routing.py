@@ -74,6 +74,12 @@ def test_planning_and_acting_go_to_the_strong_model_and_reading_to_the_cheap_one
     assert routes[1].expected_cost_usd == pytest.approx(PRICES["small"].cost(Usage(2200, 200)), rel=0.01)
 
 
+def test_it_stops_guessing_in_a_run_whose_reads_lead_straight_to_edits():
+    run = start()
+    models = [take(run, step(number)).model for number in range(4) for step in (read, edit)]
+    assert models == ["big", "small"] + ["big"] * 6
+
+
 def test_asking_twice_gives_the_same_route():
     run = start()
     take(run, search(1))
@@ -145,6 +151,12 @@ def test_it_keeps_a_large_cache_and_gives_up_a_small_one():
 
     assert (second_route(100_000).model, second_route(100_000).reason) == ("big", COSTS_MORE)
     assert second_route(1000).model == "small"
+
+
+def test_a_large_first_prompt_is_taken_to_be_cached_until_the_second_call_shows_otherwise():
+    run = start()
+    models = [take(run, read(number), usage=Usage(50_000, 200)).model for number in range(3)]
+    assert models == ["big", "big", "small"]
 
 
 def test_it_does_not_switch_to_a_model_that_is_dearer():

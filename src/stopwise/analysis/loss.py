@@ -9,7 +9,6 @@ from stopwise.analysis.clauses import Flags, Floats, Ints
 from stopwise.analysis.headline import needed_steps
 from stopwise.analysis.playback import was_stopped
 from stopwise.analysis.sweep import FINISHES
-from stopwise.core.outcome import Status
 from stopwise.logs.run import LoggedRun
 from stopwise.wire.records import Started
 
@@ -50,7 +49,7 @@ def evidence(runs: Sequence[LoggedRun]) -> Evidence:
     """
     starts = [run.records[0] if run.records and isinstance(run.records[0], Started) else None for run in runs]
     censored = any(
-        start is not None and not start.shadow and was_stopped(run, Status.STOPPED)
+        start is not None and not start.shadow and was_stopped(run)
         for run, start in zip(runs, starts, strict=True)
     )
     weights = [

@@ -49,10 +49,10 @@ def records_of(run: LoggedRun) -> Sequence[Record]:
     return run.records or run.steps
 
 
-def was_stopped(run: LoggedRun, *statuses: Status) -> bool:
-    """Whether a decision ended this recording, with one of these statuses if any are given."""
+def was_stopped(run: LoggedRun) -> bool:
+    """Whether this is a recording that a stop ended. A violation is a verifier's doing, and not one."""
     end = run.records[-1] if run.records else None
-    return isinstance(end, Ended) and end.rule is not None and (not statuses or end.status in statuses)
+    return isinstance(end, Ended) and end.status is Status.STOPPED and end.rule is not None
 
 
 def _fed(records: Iterable[Record]) -> Iterator[Started | Event]:

@@ -22,13 +22,15 @@ class Scores:
         distinct = {self.number(rule): rule for rule in _plain(rules)}
         self._columns = {number: array("d") for number in distinct}
         scorers = list(zip(distinct.values(), self._columns.values(), strict=True))
+        needy = [rule for rule in distinct.values() if rule.needs_text or type(rule).lacks is not Rule.lacks]
         # Run by run, so that each run's steps come from memory once and then from the processor's cache.
         for index, run in enumerate(runs):
             steps = run.steps
-            for rule, column in scorers if steps else ():
+            for rule in needy if steps else ():
                 # What a log lacks, it lacks from the start or, as with a price, from some step to the end.
                 if rule.lacks(steps[0]) or rule.lacks(steps[-1]):
                     raise _refusal(rule, run)
+            for rule, column in scorers:
                 try:
                     column.fromlist(rule.scores(steps))
                 except Exception as error:

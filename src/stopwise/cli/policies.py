@@ -31,8 +31,8 @@ USUAL = "usual"
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "policy",
-        "Rule flags make a policy of just those rules. Give a flag several times to compare its values. "
-        "With no flag and no file, the policy is Policy().",
+        "Rule flags, after the paths, make a policy of just those rules. "
+        "Give a flag several times to compare its values. With no flag and no file, the policy is Policy().",
     )
     group.add_argument(
         "--policy", action="append", default=[], metavar="FILE", help="a policy file; repeat it to compare"
@@ -99,5 +99,4 @@ def _rule(flag: str, value: str, args: argparse.Namespace) -> "Rule":
         if isinstance(error.__cause__, InputError):
             raise InputError(f"--{flag}: {error.__cause__}") from None
         number = "a number" if flag in ("max-cost", "max-seconds") else "a whole number"
-        after = "; put paths before it" if flag in SOFT_RULES else ""
-        raise InputError(f"--{flag} takes {number}, not {value!r}{after}") from None
+        raise InputError(f"--{flag} takes {number}, not {value!r}") from None

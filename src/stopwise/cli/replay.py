@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from stopwise.cli.inputs import add_input_arguments, read_inputs
@@ -62,13 +63,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _router(args: argparse.Namespace, logs: "Logs") -> "Router | None":
-    from stopwise.analysis.replaying.routing_plan import models_of
     from stopwise.core.errors import InputError
     from stopwise.core.routing import Router
 
     if not args.cheap:
         return None
-    strong = args.strong or next((model for model, _ in models_of(logs.runs).most_common(1)), None)
+    models = Counter(step.model for run in logs.runs for step in run.steps if step.model)
+    strong = args.strong or max(models, key=models.__getitem__, default=None)
     if strong is None:
         raise InputError("the logs name no model, so --cheap needs --strong")
     return Router(cheap=args.cheap, strong=strong)

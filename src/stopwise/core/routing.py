@@ -7,7 +7,7 @@ from msgspec import Struct
 from stopwise.core.decision import Action, Decision
 from stopwise.core.errors import InputError
 from stopwise.core.events import Event, HumanTurn, Verified
-from stopwise.core.phase import Phase, coming_phase
+from stopwise.core.phase import Phase, coming_phase, phase_of
 from stopwise.core.signals import Signals
 from stopwise.core.step import Usage
 from stopwise.core.tracker import Pricer
@@ -15,8 +15,10 @@ from stopwise.core.verdict import INCOMPLETE
 
 # The default of `Stagnation`.
 LITTLE_NOVELTY = 0.1
-# Until a run shows its own habit, a stretch of easy steps is taken to be this long.
-USUAL_STRETCH = 3
+# Until a run shows its own habit, easy steps are taken to come in pairs, as a search and a read do.
+USUAL_STRETCH = 2
+# Providers that cache unasked do so from 1,024 to 4,096 tokens up, and show it only on the second call.
+SURELY_CACHED_TOKENS = 4096
 
 COSTS_MORE = "switching would cost more than it saves"
 
@@ -65,6 +67,7 @@ class Routing(Struct, kw_only=True):
     model: str | None = None
     """The model that took the last step, and so holds the prompt cache."""
     caching: bool = False
+    cache_seen: bool = False
     spoken_to: bool = False
     drafted: bool = False
     refused: bool = False
@@ -74,6 +77,8 @@ class Routing(Struct, kw_only=True):
     easy: bool = False
     easy_steps: int = 0
     stretches: int = 0
+    good_guesses: int = 0
+    """Steps that were expected to be easy and were, less those that were not."""
 
     def see(self, router: Router, event: Event, decision: Decision) -> None:
         """Take in each event that the engine was fed, with its answer."""
@@ -112,6 +117,8 @@ class Routing(Struct, kw_only=True):
             return model, "the router's own rule chose it"
         if phase not in router.cheap_phases:
             return router.strong, f"{phase} steps go to the strong model"
+        if self.good_guesses < 0:
+            return router.strong, "in this run, steps that looked easy mostly were not"
         if self.model == router.strong and (objection := self._against_switching(router, price)):
             return router.strong, objection
         return router.cheap, f"{phase} steps go to the cheap model"
@@ -139,13 +146,18 @@ class Routing(Struct, kw_only=True):
         return price(model, usage if warm else without_cache(usage), self.last.ended_at)
 
     def _after_step(self, router: Router, step: Signals) -> None:
+        self.cache_seen |= bool(step.usage.cache_read_tokens or step.usage.cache_write_tokens)
+        self.caching = self.cache_seen or (
+            self.last is None and step.usage.input_tokens >= SURELY_CACHED_TOKENS
+        )
         chosen, self.chosen, self.last = self.chosen, None, step
         self.model = step.model if chosen is None else chosen.model
         self.drafted = step.claim and chosen is not None and chosen.draft
-        self.caching |= bool(step.usage.cache_read_tokens or step.usage.cache_write_tokens)
         self.spoken_to = False
         self.refused &= not step.after_human
 
+        if self.easy and not (step.claim or step.after_human):
+            self.good_guesses += 1 if phase_of(step) in router.cheap_phases else -1
         was_easy, self.easy = self.easy, coming_phase(step) in router.cheap_phases
         self.easy_steps += self.easy
         self.stretches += was_easy and not self.easy

@@ -6,7 +6,7 @@ from stopwise.analysis.replaying.result import Replay
 from stopwise.analysis.replaying.routing_plan import Routed, RoutingPlan
 from stopwise.core.routing import COSTS_MORE
 from stopwise.report.figures import counted, dollars, share
-from stopwise.report.parts import Table, some_of
+from stopwise.report.parts import Table
 
 NOT_MEASURED = "not measured"
 
@@ -17,7 +17,7 @@ def routing_table(result: Replay, plan: RoutingPlan) -> Table:
         cost, saved = dollars(routed.cost_usd, result.estimated), share(routed.saved_share, result.estimated)
         return name, share(cheap), f"{routed.switches:,}", cost, saved, lost
 
-    rows = [row("router alone", plan.alone, NOT_MEASURED)]
+    rows = [row("strong model only", plan.strong_only, ""), row("router alone", plan.alone, NOT_MEASURED)]
     for policy, routed in zip(result.policies, plan.with_policies, strict=True):
         lost = NOT_MEASURED if policy.lost_share is None else f"{share(policy.lost_share)} by stops"
         rows.append(row(f"with {policy.name}", routed, lost))
@@ -39,8 +39,13 @@ def routing_notes(plan: RoutingPlan) -> Iterator[str]:
         )
     if redone := plan.alone.redone_answers:
         yield f"The cost includes {counted(redone, 'answer')} that {plan.strong} gives again."
-    if plan.other_models:
+    if plan.logged_cost_usd is None:
         yield (
-            f"The logs have steps by {some_of(plan.other_models)}, which this plan prices as its own two "
-            "models. That change is part of the saving."
+            f"What these runs cost is unknown, so routing is compared with {plan.strong} alone, "
+            "and sub-agents with no price are left out."
+        )
+    elif abs(plan.strong_only.saved_share) > 0.01:
+        yield (
+            f"The logs' own models or prices are not those of {plan.strong}. "
+            "For the router's own part, compare it with the strong model only."
         )

@@ -7,6 +7,7 @@ from stopwise.analysis.showing import Shown, ShownStep
 from stopwise.core.content import as_bytes
 from stopwise.core.events import Grant, Verified
 from stopwise.core.signals import Spend
+from stopwise.core.verdict import INCOMPLETE
 from stopwise.logs.run import Logs
 from stopwise.report import figures
 from stopwise.report.parts import MOST_NAMED, Table, some_of
@@ -81,7 +82,8 @@ def _happened(step: ShownStep) -> Iterator[str]:
     if signals.same_text_as and not signals.calls:
         yield f"same text as step {signals.same_text_as}"
     for event in step.events:
-        if isinstance(event, Verified):
+        # Verifiers look after every step, and work that nobody has called done is expected to be incomplete.
+        if isinstance(event, Verified) and (event.claimed or event.fault or event.status is not INCOMPLETE):
             verdict = "no verdict" if event.fault else event.status
             yield f"{event.verifier or 'verifier'}: {verdict}" + f" ({event.reason})" * bool(event.reason)
         elif isinstance(event, Grant):

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
 
-from msgspec import Struct
+import numpy as np
+from msgspec import Struct, structs
 
 from stopwise.analysis.clauses import Ints
+from stopwise.analysis.headline import known
 from stopwise.analysis.playback import decisions, records_of
 from stopwise.analysis.sweep import FINISHES
 from stopwise.core.decision import CONTINUE, Decision
@@ -16,16 +17,16 @@ from stopwise.core.phase import phase_of
 from stopwise.core.policy import PolicyData
 from stopwise.core.routing import Route, Router, Routing, without_cache
 from stopwise.core.signals import Signals
-from stopwise.core.step import Usage
 from stopwise.core.tracker import Pricer
 from stopwise.logs.run import LoggedRun
 
 
 class Routed(Struct, kw_only=True):
-    policy: str | None
-    """The stop rule that goes with the router, if any."""
+    policy: str | None = None
+    """The policy that goes with the router, if any."""
     cost_usd: float = 0.0
     saved_share: float = 0.0
+    """Against the logged cost or, where that is unknown, against the strong model alone."""
     calls_by_model: dict[str, int] = {}
     calls_by_reason: dict[str, int] = {}
     switches: int = 0
@@ -37,63 +38,61 @@ class Routed(Struct, kw_only=True):
 class RoutingPlan(Struct, frozen=True, kw_only=True):
     cheap: str
     strong: str
+    logged_cost_usd: float | None
+    strong_only: Routed
+    """Every step on the strong model. It differs from the logs where they have other models."""
     alone: Routed
     with_policies: list[Routed]
-    other_models: list[str]
-    """Those in the logs that are not priced as the strong one: part of the change is then not routing's."""
     quality_measured: bool = False
 
 
 def routing_plan(
-    runs: Sequence[LoggedRun],
-    router: Router,
-    price: Pricer,
-    policies: Iterable[tuple[str, PolicyData, Ints]],
+    runs: Sequence[LoggedRun], router: Router, price: Pricer, policies: Iterable[tuple[str, PolicyData, Ints]]
 ) -> RoutingPlan:
     """Each policy comes with its name and with where it stops each run."""
-    if unpriced := next((run for run in runs if run.spent.cost_usd is None), None):
-        cause = f"routing is priced in dollars, and run {unpriced.run_id!r} has a model with no known price"
-        raise InputError(f"{cause}; give its price with --price", unpriced.source)
-    logged = sum(run.spent.cost_usd or 0 for run in runs)
-
-    def priced(name: str | None, policy: PolicyData | None, stops: Iterable[int]) -> Routed:
-        routed = Routed(policy=name)
-        models, reasons = Counter[str](), Counter[str]()
-        for run, after in zip(runs, stops, strict=False):
-            last = None if policy is None or after == FINISHES else after + policy.closing_call
-            routed.cost_usd += _spend_elsewhere(run, last)
-            before = None
-            for step, route in _calls(run, router, price, policy):
-                if last is not None and step.steps > last:
-                    break
-                switched = before is not None and before.model != route.model
-                routed.cost_usd += _cost(step, route.model, price, switched=switched)
-                routed.switches += switched
-                routed.redone_answers += step.claim and route.draft
-                hard = phase_of(step) not in router.cheap_phases and not step.claim
-                routed.misjudged_steps += hard and route.model == router.cheap
-                models[route.model] += 1
-                reasons[route.reason] += 1
-                before = route
-        routed.saved_share = 1 - routed.cost_usd / logged if logged else 0.0
-        routed.calls_by_model, routed.calls_by_reason = dict(models), dict(reasons.most_common())
-        return routed
-
-    def rate(model: str) -> float | None:
-        """The same for one model under two names."""
-        return price(model, Usage(1000, 1000), None)
-
+    finishes = [FINISHES] * len(runs)
+    strong_only = _routed(runs, structs.replace(router, cheap_phases=(), rule=None), price, None, finishes)
+    alone = _routed(runs, router, price, None, finishes)
+    together = [
+        structs.replace(_routed(runs, router, price, policy, after.tolist()), policy=name)
+        for name, policy, after in policies
+    ]
+    logged = known(np.array([run.spent.cost_usd for run in runs], dtype=float).sum())
+    whole = strong_only.cost_usd if logged is None else logged
+    for routed in strong_only, alone, *together:
+        routed.saved_share = round(1 - routed.cost_usd / whole, 8) if whole else 0.0
     return RoutingPlan(
         cheap=router.cheap,
         strong=router.strong,
-        alone=priced(None, None, repeat(FINISHES)),
-        with_policies=[priced(name, policy, after.tolist()) for name, policy, after in policies],
-        other_models=sorted(model for model in models_of(runs) if rate(model) != rate(router.strong)),
+        logged_cost_usd=logged,
+        strong_only=strong_only,
+        alone=alone,
+        with_policies=together,
     )
 
 
-def models_of(runs: Iterable[LoggedRun]) -> Counter[str]:
-    return Counter(step.model for run in runs for step in run.steps if step.model is not None)
+def _routed(
+    runs: Sequence[LoggedRun], router: Router, price: Pricer, policy: PolicyData | None, stops: list[int]
+) -> Routed:
+    routed = Routed()
+    models, reasons = Counter[str](), Counter[str]()
+    for run, after in zip(runs, stops, strict=True):
+        last = None if policy is None or after == FINISHES else after + policy.closing_call
+        routed.cost_usd += _spend_elsewhere(run, last)
+        before = None
+        for step, route in _calls(run, router, price, policy):
+            if last is not None and step.steps > last:
+                break
+            switched, before = before not in (None, route.model), route.model
+            routed.cost_usd += _cost(step, route.model, price, switched=switched)
+            routed.switches += switched
+            routed.redone_answers += step.claim and route.draft
+            if route.model == router.cheap and not step.claim:
+                routed.misjudged_steps += phase_of(step) not in router.cheap_phases
+            models[route.model] += 1
+            reasons[route.reason] += 1
+    routed.calls_by_model, routed.calls_by_reason = dict(models), dict(reasons.most_common())
+    return routed
 
 
 def _calls(
@@ -129,7 +128,9 @@ def _cost(step: Signals, model: str, price: Pricer, *, switched: bool) -> float:
 
 
 def _spend_elsewhere(run: LoggedRun, last: int | None) -> float:
-    """What sub-agents spent up to a step. They are not routed."""
+    """What sub-agents spent up to a step, where that is known. They are not routed."""
     paid = [step for step in run.steps if last is None or step.steps <= last]
     total = run.spent if len(paid) == len(run.steps) else paid[-1] if paid else None
-    return 0 if total is None else (total.cost_usd or 0) - sum(step.step_cost_usd or 0 for step in paid)
+    if total is None or total.cost_usd is None:
+        return 0
+    return total.cost_usd - sum(step.step_cost_usd or 0 for step in paid)
