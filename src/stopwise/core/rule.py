@@ -68,7 +68,8 @@ class Rule(Struct, frozen=True, tag_field="rule", tag=tag_of, forbid_unknown_fie
     def scores(self, steps: Iterable[Signals]) -> list[float]:
         """The score after each step of one run, to be compared with many limits."""
         memory: Memory = {}
-        return [self.read(signals, memory) for signals in steps]
+        score = self.score
+        return [self.read(each, memory) if each.after_human else score(each, memory) for each in steps]
 
     def with_members(self, change: Any) -> "Rule":
         """This rule, with `change` applied to each plain rule in it."""
