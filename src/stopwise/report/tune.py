@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from stopwise.analysis.auditing.result import Audit
 from stopwise.analysis.tuning.learning import SIGNALS_ONLY, WITH_WORDS
 from stopwise.analysis.tuning.result import Point, Tuning
@@ -11,7 +13,7 @@ from stopwise.logs.run import Logs
 from stopwise.report import figures
 from stopwise.report.figures import counted, share
 from stopwise.report.parts import HEADLINE_COLUMNS, Table, headline_cells, input_notes, policy_table
-from stopwise.report.replay import _interval as bracketed
+from stopwise.report.replay import interval_words
 from stopwise.report.terminal import Terminal
 
 MOST_ROWS = 12
@@ -110,8 +112,8 @@ def _columns(tuning: Tuning) -> list[str]:
 
 
 def _cells(tuning: Tuning, point: Point) -> list[str]:
-    saved = share(point.saved_share, point.headline.estimated) + bracketed(point.saved_interval)
-    lost = share(point.lost_share) + bracketed(point.lost_interval)
+    saved = share(point.saved_share, point.headline.estimated) + interval_words(point.saved_interval)
+    lost = share(point.lost_share) + interval_words(point.lost_interval)
     return [saved, lost, share(point.net_share)][: len(_columns(tuning))]
 
 
@@ -137,7 +139,10 @@ def _overview(audit: Audit) -> Iterator[Table]:
 
 
 def notes(logs: Logs, tuning: Tuning) -> list[str]:
-    return [*_advice(tuning), *input_notes(logs)]
+    labelled = [run for run in logs.runs if run.resolved is not None or run.cut_short] or logs.runs
+    left_out = len(logs.runs) - len(labelled)
+    unlabelled = [f"Left out for want of a label: {counted(left_out, 'run')}."] * bool(left_out)
+    return [*_advice(tuning), *unlabelled, *input_notes(structs.replace(logs, runs=labelled))]
 
 
 def _advice(tuning: Tuning) -> Iterator[str]:
@@ -148,6 +153,11 @@ def _advice(tuning: Tuning) -> Iterator[str]:
         )
     if (policy := tuning.policy) is None:
         return
+    if tuning.best_cap and tuning.chosen and tuning.best_cap.net_share > tuning.chosen.net_share:
+        yield (
+            "Where a certified limit falls is partly luck, and here it favoured the cap. The rule was chosen "
+            "beforehand, at equal loss; to switch now would weaken the bound."
+        )
     if tuning.runs > tuning.tasks:
         yield "In the bound, each task with a resolved run counts once, through one such run drawn at random."
     if not tuning.compared:

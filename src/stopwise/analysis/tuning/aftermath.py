@@ -17,6 +17,11 @@ class Aftermath(Struct, frozen=True):
         saved, lost = self._after_retries(sample, stops)
         return sample.share_of_spend(saved - self.failure_cost_usd * lost)
 
+    def worth(self, sample: Sample, stops: Ints) -> float:
+        """The net share, to choose by. A limit set just past the last run lost will in time lose one more."""
+        one_more = self.failure_cost_usd / (sample.spend[sample.weight > 0].sum() or 1)
+        return self.net_share(sample, stops) - float(one_more * (stops != FINISHES).any())
+
     def break_even_usd(self, sample: Sample, stops: Ints) -> float | None:
         """The cost of a lost task at which nothing is saved, if there is one."""
         saved, lost = (float(each @ sample.weight) for each in self._after_retries(sample, stops))

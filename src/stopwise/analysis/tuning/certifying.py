@@ -17,8 +17,8 @@ from stopwise.analysis.tuning.sample import Sample
 from stopwise.core.rule import Rule
 from stopwise.core.rules import MaxSteps
 
-# The bound gains little from more, while the choice and the fit do.
-CERTIFYING_SHARE = 0.65
+# From a half up to this, public logs gave the same mean saving. With more tasks, the limit varies less.
+CERTIFYING_SHARE = 0.8
 MOST_LIMITS_TRIED = 20
 
 
@@ -74,17 +74,20 @@ class Certified(Struct, frozen=True, kw_only=True):
 
 
 def certify(candidate: Candidate, backstop: int, split: Split, aftermath: Aftermath) -> Certified:
-    """The certified limit that saves most. If there is none, the backstop rises and stands alone."""
+    """The certified limit that is worth most or, if none is certified and pays, a raised backstop alone."""
     sample = split.sample
     scores = candidate.within(backstop, sample)
     lowest = split.highest_kept(scores)
-    if lowest == np.inf:
-        steps = cap(sample, "steps")
-        backstop = max(backstop, int(steps.limit_above(split.highest_kept(steps.scores))))
-        return Certified(candidate=steps, limit=backstop, backstop=backstop)
-    peaks = sample.peaks(scores)
-    higher = np.append(peaks[np.isfinite(peaks) & (peaks > lowest)], max(lowest, 0))
-    tried = np.quantile(higher, np.linspace(1, 0, MOST_LIMITS_TRIED), method="inverted_cdf")
-    limits = map(candidate.limit_above, tried.tolist())
-    limit = max(limits, key=lambda limit: aftermath.net_share(sample, sample.stops(scores, limit)))
-    return Certified(candidate=candidate, limit=limit, backstop=backstop)
+    if lowest < np.inf:
+        peaks = sample.peaks(scores)
+        higher = np.append(peaks[np.isfinite(peaks) & (peaks > lowest)], max(lowest, 0))
+        tried = np.quantile(higher, np.linspace(1, 0, MOST_LIMITS_TRIED), method="inverted_cdf")
+        limits = map(candidate.limit_above, tried.tolist())
+        worth, limit = max((aftermath.worth(sample, sample.stops(scores, limit)), limit) for limit in limits)
+        if worth > 0:
+            return Certified(candidate=candidate, limit=limit, backstop=backstop)
+    steps = cap(sample, "steps")
+    backstop = max(backstop, int(steps.limit_above(split.highest_kept(steps.scores))))
+    if aftermath.worth(sample, sample.stops(steps.scores, backstop)) < 0:
+        backstop = int(sample.step_at.max())
+    return Certified(candidate=steps, limit=backstop, backstop=backstop)

@@ -15,7 +15,7 @@ from stopwise.core.policy import PolicyData
 # The saving at one loss hangs on a few runs, so candidates are compared over these multiples of it.
 LOSSES_COMPARED = np.linspace(0.4, 2, 9)
 # What a candidate must save beyond the cap on spend. Among many, some look good by luck alone.
-LEARNED_MARGIN = 0.03
+LEARNED_MARGIN = 0.08
 MARGIN = 0.2
 # With fewer resolved runs, a comparison is mostly noise.
 FEWEST_RESOLVED_TO_CHOOSE = 10
@@ -35,7 +35,7 @@ def rank(sample: Sample, learned: Iterable[Candidate], max_loss: float, aftermat
 
     def judge(candidate: Candidate, margin: float = MARGIN) -> Judged:
         nets = [
-            aftermath.net_share(sample, sample.stops(candidate.scores, candidate.limit_above(kept)))
+            aftermath.worth(sample, sample.stops(candidate.scores, candidate.limit_above(kept)))
             if kept < np.inf
             else 0
             for kept in sample.highest_kept(candidate.scores, [0, *losses]).tolist()

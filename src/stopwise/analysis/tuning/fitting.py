@@ -41,7 +41,8 @@ class Fit:
         # Each weight is measured in how far it may stray from the prior, so one penalty serves for all.
         scale = np.concatenate([per_spread * FIGURE_PENALTY**-0.5, room])
         start = np.vstack([expected, np.zeros((len(room), 2))])
-        penalty = 1 / len(np.unique(table.task[rows]))
+        # Not by the tasks in `rows`, or a fit on some folds would score lower than the final rule.
+        penalty = 1 / len(np.unique(table.task))
 
         def pull(errors: Floats) -> Floats:
             centred = weight * (errors - weight @ errors)
@@ -71,6 +72,7 @@ class Fit:
             note=WORDS_NOTE if {*spend_to_come.terms, *failure.terms} - {inputs.TOOLS} else "",
             measure=self.table.measure,
             failure_weight=USUAL_FAILURE_WEIGHT,
+            high_spend=self.table.high_spend,
             usual=dict(zip(inputs.FIGURES, self.usual.round(DIGITS).tolist(), strict=True)),
             spend_to_come=spend_to_come,
             failure=failure,

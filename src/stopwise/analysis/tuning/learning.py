@@ -26,13 +26,13 @@ def learned_rules(sample: Sample, prior: Prior, with_words: bool, seed: int) -> 
     names = dict(zip(sample.task.tolist(), (run.task_id for run in sample.runs), strict=True))
     tasks = sorted(set(table.task.tolist()), key=lambda task: draw(seed, "fold", names[task]))
     folds = [np.isin(table.task, tasks[fold::FOLDS]) for fold in range(FOLDS)]
-    log_spent = table.figures[:, FIGURES.index("spend")]
     for words in sorted({False, with_words}):
         forecasts = [Fit(table, ~unseen, prior, words).forecasts() * unseen[:, None] for unseen in folds]
         log_to_come, failure = np.sum(forecasts, axis=0).T
         fitted = Fit(table, np.ones_like(folds[0]), prior, words).rule()
         if words and not fitted.needs_text:
             return
+        log_spent = np.minimum(table.figures[:, FIGURES.index("spend")], fitted.log_high_spend)
         for failure_weight in FAILURE_WEIGHTS:
             rule = structs.replace(fitted, limit=1.0, failure_weight=failure_weight)
             scores = np.full(len(sample.step_at), -np.inf)

@@ -46,7 +46,7 @@ class Tuning(Struct, frozen=True, kw_only=True):
     lost_share: float | None = None
     chosen: Point | None = None
     best_cap: Point | None = None
-    """The cap that saves most, certified on the same tasks."""
+    """The cap that did best on the fitting tasks, certified like the policy."""
     unguarded: Headline | None = None
     """The runs that were used, with no rule to stop them."""
     backstop: int | None = None
@@ -55,7 +55,7 @@ class Tuning(Struct, frozen=True, kw_only=True):
     break_even_failure_cost_usd: float | None = None
     """The cost of a lost task at which the policy saves nothing."""
     frontier: dict[str, list[Point]] = {}
-    """The chosen rule and the caps at other limits. These are estimates, with no guarantee."""
+    """The chosen rule and the best cap at other limits. These are estimates, with no guarantee."""
     compared: dict[str, float] = {}
     """By candidate, its mean net saving on the fitting tasks, at losses around `max_loss`."""
     retries: int = 0

@@ -10,8 +10,7 @@ from stopwise.analysis.auditing import audit
 from stopwise.analysis.headline import headline
 from stopwise.analysis.tuning import candidates
 from stopwise.analysis.tuning.aftermath import Aftermath
-from stopwise.analysis.tuning.candidates import Candidate
-from stopwise.analysis.tuning.certifying import Certified, Split, certify
+from stopwise.analysis.tuning.certifying import Split, certify
 from stopwise.analysis.tuning.choosing import FEWEST_RESOLVED_TO_CHOOSE, backstop_for, by_name, rank
 from stopwise.analysis.tuning.estimates import Estimates
 from stopwise.analysis.tuning.fitting import Prior
@@ -84,14 +83,13 @@ def tune(
         ranked = rank(fitting, learned, max_loss, aftermath)
 
     progress(STAGES[2])
-    caps = candidates.caps(sample)
-    best = ranked[0].candidate.scored_on(sample.reweighted(split.unseen)) if ranked else caps[0]
-
-    def certified(candidate: Candidate) -> Certified:
-        return certify(candidate, backstop_for(candidate, fitting, max_loss, holdout > 0), split, aftermath)
-
-    chosen = certified(best)
-    cap = max(map(certified, caps), key=lambda each: aftermath.net_share(sample, each.stops(sample)))
+    order = [judged.candidate for judged in ranked] or candidates.caps(fitting)
+    plain = next(candidate for candidate in order if candidate.name in candidates.CAP_NAMES.values())
+    best, plain = (candidate.scored_on(sample.reweighted(split.unseen)) for candidate in (order[0], plain))
+    chosen, cap = (
+        certify(candidate, backstop_for(candidate, fitting, max_loss, holdout > 0), split, aftermath)
+        for candidate in (best, plain)
+    )
 
     progress(STAGES[3])
     estimates = Estimates(sample, aftermath)
@@ -121,7 +119,7 @@ def tune(
         certifying_tasks=len(split.witnesses),
         allowed_losses=split.allowed,
         break_even_failure_cost_usd=aftermath.break_even_usd(sample, chosen.stops(sample)),
-        frontier={each.name: estimates.frontier(each) for each in (best, cap.candidate)},
+        frontier={each.name: estimates.frontier(each) for each in (best, plain)},
         compared=by_name(ranked),
     )
 

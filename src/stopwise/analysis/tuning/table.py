@@ -3,6 +3,7 @@
 from array import array
 from collections import defaultdict
 from itertools import count
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +16,9 @@ from stopwise.core.rules import learned_inputs as inputs
 # A rarer word teaches nothing, and may be private to its tasks. So may a long one, or one with digits.
 FEWEST_TASKS_OF_A_TERM = 8
 LONGEST_WORD = 16
-MOST_TERMS_OF_A_KIND = 800
+MOST_TERMS_OF_A_KIND = 500
+# Without a ceiling, the few longest resolved runs set the limit, though stopping them so late saves little.
+HIGH_SPEND = 0.9
 
 
 class Table:
@@ -25,6 +28,9 @@ class Table:
         self.measure = sample.measure
         run = sample.run_at[sample.fitted_at]
         self.task = sample.task[run]
+        self.high_spend = float(
+            np.quantile(sample.spend, HIGH_SPEND, weights=sample.weight, method="inverted_cdf")
+        )
         # A long run has many steps, but they are much alike.
         self.weight = sample.weight[run] / np.sqrt(np.bincount(run)[run])
         to_come = [inputs.log_spend(left, self.measure) for left in sample.left_at[sample.fitted_at].tolist()]
@@ -62,7 +68,7 @@ class _Bags:
         self.ends.append(len(self.columns))
         self.shares.append(inputs.share_of_each(found))
 
-    def common(self, task: Ints, are_words: bool) -> tuple[list[str], sparse.csr_array]:
+    def common(self, task: Ints, are_words: bool) -> tuple[list[str], Any]:
         """The terms that many tasks share, and a column for each."""
         shares = np.repeat(self.shares, np.diff(self.ends))
         matrix = sparse.csr_array((shares, self.columns, self.ends), shape=(len(task), len(self.numbers)))
@@ -76,4 +82,4 @@ class _Bags:
         ]
         names = sorted(usable, key=lambda term: (-tasks[term], term))[:MOST_TERMS_OF_A_KIND]
         columns = np.array([self.numbers[name] for name in names], dtype=int)
-        return names, sparse.csr_array(matrix[:, columns]).sorted_indices()
+        return names, matrix[:, columns].tocsr().sorted_indices()

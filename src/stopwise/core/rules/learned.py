@@ -28,10 +28,7 @@ class Forecast(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     terms: dict[str, dict[str, float]] = {}
 
     def __post_init__(self) -> None:
-        _check_figures(self.figures)
-        tables = [self.figures, *self.terms.values()]
-        if not (isfinite(self.base) and all(isfinite(sum(table.values())) for table in tables)):
-            raise InputError("a learned rule's weights must be finite numbers")
+        _check(self.figures, self.base, *(sum(weights.values()) for weights in self.terms.values()))
 
     def after(self, values: list[float], terms: dict[str, set[str]], recent: list[float]) -> float:
         """The forecast after a step. `recent` keeps what the terms of the last steps came to."""
@@ -52,6 +49,8 @@ class Learned(Rule, frozen=True, kw_only=True):
     """For whoever reads the file. It says so if the weights name words from the logs."""
     measure: Measure
     failure_weight: float
+    high_spend: float
+    """Spend so far counts up to this amount. Beyond it, only the forecasts do."""
     usual: dict[str, float]
     """Each figure's mean in the logs, by which a stop is explained."""
     spend_to_come: Forecast
@@ -62,7 +61,7 @@ class Learned(Rule, frozen=True, kw_only=True):
     forgets = False
 
     def __post_init__(self) -> None:
-        _check_figures(self.usual)
+        _check(self.usual, self.limit, self.failure_weight, self.high_spend)
 
     def score(self, signals: Signals, memory: Memory) -> float:
         if missing := self.lacks(signals):
@@ -73,7 +72,11 @@ class Learned(Rule, frozen=True, kw_only=True):
             self.spend_to_come.after(values, terms, memory.setdefault("spend_to_come", [])),
             self.failure.after(values, terms, memory.setdefault("failure", [])),
         ]
-        return float(self.weigh(log_to_come, failure, values[_SPEND]))
+        return float(self.weigh(log_to_come, failure, min(values[_SPEND], self.log_high_spend)))
+
+    @property
+    def log_high_spend(self) -> float:
+        return inputs.log_spend(self.high_spend, self.measure)
 
     def weigh(self, log_to_come: Any, failure: Any, log_spent: Any = 0) -> Any:
         """The score, from numbers or from arrays of them."""
@@ -120,7 +123,9 @@ def _faded(recent: list[float]) -> float:
     return float(sum(map(mul, inputs.FADING, recent)))
 
 
-def _check_figures(table: dict[str, float]) -> None:
+def _check(table: dict[str, float], *numbers: float) -> None:
+    if not all(map(isfinite, (*table.values(), *numbers))):
+        raise InputError("the learned rule's numbers must all be finite")
     if odd := sorted(table.keys() ^ set(inputs.FIGURES)):
         fault = "has an unknown figure," if odd[0] in table else "lacks the figure"
         raise InputError(f"the learned rule {fault} {odd[0]!r}; write it again with stopwise tune")

@@ -33,8 +33,8 @@ FADING = (0.5, 0.27, 0.15, 0.08)
 TOOLS = "tools"
 """The one kind of term that is in a recording with no text."""
 # Words are taken from this many characters at each end of a text, which bounds the time that a step takes.
-OWN_TEXT_END = 600
-TOOL_TEXT_END = 200
+OWN_TEXT_END = 400
+TOOL_TEXT_END = 120
 MOST_CALLS_READ = 3
 
 _LOWER_CASE_WORDS = bytes(
