@@ -1,0 +1,187 @@
+"""`stopwise hook`: install, uninstall, status, and the `run` that Claude Code calls."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+
+from stopwise.cli.policies import LIMITS
+from stopwise.core.errors import InputError, StopwiseError
+from stopwise.core.rule import KINDS
+from stopwise.hook.respond import respond
+from stopwise.hook.session import HANDLERS
+from stopwise.hook.setup import FOLDER, Setup
+from stopwise.wire.claude_hooks import Event
+
+# To Claude Code, a hook's exit status 2 means "block": every prompt, tool call and answer would be refused.
+HOOK_FAULT = 1
+OWN_SECONDS = 30
+_FLAGS = ("check", "tests", "check-timeout", "policy", *LIMITS, "price", "record")
+
+
+class _RunParser(argparse.ArgumentParser):
+    def parse_known_args(self, *args: Any, **kwargs: Any) -> Any:
+        known, unknown = super().parse_known_args(*args, **kwargs)
+        if unknown:
+            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+        return known, unknown
+
+    def error(self, message: str) -> NoReturn:
+        if self.prog.endswith(" run"):
+            self.exit(HOOK_FAULT, f"{self.prog}: {message}; run `stopwise hook install` again\n")
+        super().error(message)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True, parser_class=_RunParser)
+
+    def action(name: str, act: object, about: str) -> argparse.ArgumentParser:
+        added = actions.add_parser(name, help=about, description=about)
+        added.set_defaults(act=act)
+        return added
+
+    _add_setup_arguments(action("install", _install, "add the hook to this project's settings, or change it"))
+    action("uninstall", _uninstall, "take the hook out of this project's settings")
+    status = action("status", _status, "say how a session's last turn ended; exits with 0 if it finished")
+    status.add_argument("session", nargs="?", help="its id; by default the session that was active last")
+    status.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_setup_arguments(action("run", _answer, "answer one event on standard input; Claude Code calls this"))
+
+
+def run(args: argparse.Namespace) -> int:
+    return int(args.act(args))
+
+
+def _add_setup_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--check", action="append", metavar="COMMAND", help="must exit with 0 before the agent may finish")
+    add("--tests", action="append", metavar="COMMAND", help="the same, judged by the runner's JUnit report")
+    add("--check-timeout", type=float, metavar="S", help="for each of them (default: 600)")
+    add("--policy", metavar="FILE", help="a policy file, in place of the default loop rules")
+    for flag, (value, about) in LIMITS.items():
+        add(f"--{flag}", type=int if value == "N" else amount, metavar=value, help=f"{about} in a session")
+    add("--price", action="append", metavar="MODEL=IN,OUT", help="a model's dollars per million tokens")
+    add("--record", metavar="FOLDER", help=f"for the recordings (default: {FOLDER / 'runs'})")
+    add("--shared", action="store_true", help="for the whole team: settings.json, and stopwise from PATH")
+
+
+def amount(text: str) -> float:
+    return float(text.removeprefix("$"))
+
+
+def _setup(args: argparse.Namespace, project: Path) -> Setup:
+    prices = {}
+    if args.price:
+        from stopwise.cli.inputs import own_prices
+
+        prices = own_prices(argparse.Namespace(price=args.price, prices=None))
+    if args.check_timeout is not None and not 0 < args.check_timeout <= 86_400:
+        raise InputError("--check-timeout takes seconds, above 0 and up to a day")
+    limits: dict[Any, Any] = {
+        KINDS[flag.title().replace("-", "")]: getattr(args, flag.replace("-", "_")) for flag in LIMITS
+    }
+    return Setup(
+        project=project,
+        policy_file=args.policy,
+        limits=[kind(limit) for kind, limit in limits.items() if limit is not None],
+        checks=args.check or (),
+        tests=args.tests or (),
+        check_seconds=args.check_timeout or 600,
+        prices=prices,
+        record=Path(args.record or FOLDER / "runs"),
+    )
+
+
+def _answer(args: argparse.Namespace) -> int:
+    try:
+        event = Event.parse(sys.stdin.buffer.read())
+        project = Path(os.environ.get("CLAUDE_PROJECT_DIR") or event.cwd).absolute()
+        if args.shared and _has_personal_hook(project):
+            return 0
+        if answer := respond(_setup(args, project), event):
+            sys.stdout.buffer.write(msgspec.json.encode(answer))
+    except StopwiseError as error:
+        print(f"stopwise: {error}", file=sys.stderr)
+        return HOOK_FAULT
+    return 0
+
+
+def _has_personal_hook(project: Path) -> bool:
+    """It takes the team's place. With both, every step would be counted twice."""
+    from stopwise.hook.settings import PERSONAL, Settings
+
+    try:
+        return Settings(project / PERSONAL).remove()
+    except InputError:  # then Claude Code has not read it either
+        return False
+
+
+def _install(args: argparse.Namespace) -> int:
+    import shlex
+    import shutil
+
+    from stopwise.hook.rates import prime_claude
+    from stopwise.hook.settings import PERSONAL, SHARED, Settings
+    from stopwise.hook.store import make_folder
+
+    setup = _setup(args, Path.cwd())
+    setup.policy()
+    if setup.verifies:
+        setup.verifier()
+    # -P keeps the project's own modules from standing in for those that stopwise imports.
+    words = ["stopwise"] if args.shared else [sys.executable, "-P", "-m", "stopwise"]
+    words += ["hook", "run", *(["--shared"] if args.shared else [])]
+    for flag in _FLAGS:
+        given = getattr(args, flag.replace("-", "_")) or []
+        words += [f"--{flag}={value}" for value in (given if isinstance(given, list) else [given])]
+    seconds = OWN_SECONDS + round(setup.check_seconds * (len(setup.checks) + len(setup.tests)))
+    handler = {"type": "command", "command": shlex.join(words)}
+    settings = Settings(SHARED if args.shared else PERSONAL)
+    settings.add(
+        {
+            event: handler | {"timeout": seconds if event in ("Stop", "PreToolUse") else OWN_SECONDS}
+            for event in HANDLERS
+        }
+    )
+    make_folder(setup.project)
+    settings.save()
+    prime_claude(setup.project)
+    print(f"Added the hook to {settings.path}. `stopwise hook status` says how the last turn ended.")
+    if not setup.verifies:
+        print("With no --check or --tests, the agent's own word ends a turn, and the outcome is unverified.")
+    for program in {shlex.split(command)[0] for command in (*setup.checks, *setup.tests)} | {words[0]}:
+        if not shutil.which(program):
+            print(f"There is no program {program!r} on PATH here. It must be on Claude Code's.")
+    if args.shared and _has_personal_hook(setup.project):
+        print(f"For you, the hook in {PERSONAL} still takes its place.")
+    if settings.data.get("disableAllHooks"):
+        print('It will not run while "disableAllHooks" is set there.')
+    return 0
+
+
+def _uninstall(args: argparse.Namespace) -> int:
+    from stopwise.hook.settings import PERSONAL, SHARED, Settings
+
+    found = [settings for settings in map(Settings, (PERSONAL, SHARED)) if settings.remove()]
+    for settings in found:
+        settings.save()
+        print(f"Removed the hook from {settings.path}. Recordings are kept.")
+    if not found:
+        print("The hook is not in this project's settings.")
+    return 0
+
+
+def _status(args: argparse.Namespace) -> int:
+    from stopwise.hook.status import report
+    from stopwise.report.text import printable
+
+    found = report(Path.cwd(), args.session)
+    if args.json:
+        spent = msgspec.structs.asdict(found.spent)
+        print(msgspec.json.encode(msgspec.structs.asdict(found) | {"spent": spent}).decode())
+    else:
+        print(printable(f"session {found.session_id}: {found.summary}"))
+    return found.exit_status

@@ -1,0 +1,56 @@
+"""What the user asked of the hook, and where it keeps its files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, structs
+
+from stopwise.core.rule import AnyOf, Rule
+from stopwise.live.policy import Policy
+from stopwise.wire.prices import Price
+
+if TYPE_CHECKING:
+    from stopwise.verify import Verifier
+
+FOLDER = Path(".claude", "stopwise")
+
+
+class Setup(Struct, frozen=True, kw_only=True):
+    project: Path
+    policy_file: str | None = None
+    limits: Sequence[Rule] = ()
+    checks: Sequence[str] = ()
+    tests: Sequence[str] = ()
+    check_seconds: float = 600
+    prices: dict[str, Price] = {}
+    record: Path = FOLDER / "runs"
+
+    @property
+    def verifies(self) -> bool:
+        return bool(self.checks or self.tests)
+
+    @property
+    def fails_closed(self) -> bool:
+        """With only the default loop rules, a fault of the hook's own is no reason to end a turn."""
+        return self.verifies or bool(self.limits or self.policy_file)
+
+    def policy(self) -> Policy:
+        policy = Policy.load(self.project / self.policy_file) if self.policy_file else Policy()
+        return structs.replace(policy, rules=AnyOf.of(policy.rules, *self.limits)) if self.limits else policy
+
+    def verifier(self, cwd: str = ".") -> "Verifier":
+        """The checks, run on the tree that an agent in `cwd` works on."""
+        from functools import reduce
+        from operator import and_
+
+        from stopwise.verify import Command, Tests
+
+        worktrees = self.project / ".claude" / "worktrees"
+        tree = next((p for p in (Path(cwd), *Path(cwd).parents) if p.parent == worktrees), self.project)
+        verifiers: list[Verifier] = [
+            kind(command, cwd=tree, timeout=self.check_seconds)
+            for kind, commands in ((Command, self.checks), (Tests, self.tests))
+            for command in commands
+        ]
+        return reduce(and_, verifiers)

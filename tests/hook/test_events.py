@@ -1,0 +1,326 @@
+"""Orders of events that the real program cannot be made to give at will, such as a transcript that lags."""
+
+import json
+import stat
+import time
+from itertools import count
+
+import msgspec
+import pytest
+
+from stopwise import MaxCost, MaxSeconds, MaxSteps, Policy, Price
+from stopwise.hook import meter, rates, session
+from stopwise.hook.respond import respond
+from stopwise.hook.setup import Setup
+from stopwise.hook.status import report
+from stopwise.hook.store import state_file
+from stopwise.wire.claude_hooks import Event
+from stopwise.wire.prices import LOOKED_UP, Prices
+from tests.adapters.bench import records
+from tests.hook.claude_code import CALL_USD, MODEL
+
+
+class Program:
+    """Stands in for Claude Code."""
+
+    def __init__(self, project):
+        self.project, self.transcript, self.ids = project, project / "s.jsonl", count()
+        self.setup, self.unwritten = Setup(project=project), []
+
+    def install(self, **setup):
+        self.setup = Setup(project=self.project, **setup)
+
+    def send(self, name, **fields):
+        usual = {"session_id": "s", "transcript_path": str(self.transcript), "cwd": str(self.project)}
+        return respond(
+            self.setup, Event.parse(json.dumps(usual | fields | {"hook_event_name": name}).encode())
+        )
+
+    def prompt(self, text="Do it."):
+        return self.send("UserPromptSubmit", prompt=text)
+
+    def reply(self, block, *, late=False, model=MODEL, output=100, reply_id=None):
+        usage = {"input_tokens": 1000, "output_tokens": output}
+        message = {"id": reply_id or f"m{next(self.ids)}", "model": model, "content": [block], "usage": usage}
+        self.unwritten.append({"type": "assistant", "message": message | {"stop_reason": "end_turn"}})
+        if not late:
+            self.flush()
+
+    def flush(self):
+        with self.transcript.open("a") as file:
+            file.writelines(json.dumps(line) + "\n" for line in self.unwritten)
+        self.unwritten = []
+
+    def step(self, command="ls", result="a b", *, between=(), **reply):
+        call = {"tool_name": "Bash", "tool_input": {"command": command}, "tool_use_id": f"t{next(self.ids)}"}
+        self.reply({"type": "tool_use", "id": call["tool_use_id"], "name": "Bash", "input": {}}, **reply)
+        self.send("PreToolUse", **call)
+        for happening in between:
+            happening()
+        return self.send("PostToolBatch", tool_calls=[call | {"tool_response": result}], model=MODEL)
+
+    def stop(self, text="Done.", **fields):
+        self.reply({"type": "text", "text": text})
+        return self.send("Stop", last_assistant_message=text, **fields)
+
+    @property
+    def report(self):
+        return report(self.project, "s")
+
+
+@pytest.fixture
+def program(tmp_path, monkeypatch):
+    monkeypatch.setattr(meter, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    return Program(tmp_path)
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Moves the hook's clock on."""
+    skipped = [0]
+    monkeypatch.setattr(session, "time", type("Clock", (), {"time": lambda: time.time() + skipped[0]}))
+    return lambda seconds: skipped.__setitem__(0, skipped[0] + seconds)
+
+
+def halts(answer):
+    return answer.get("continue") is False
+
+
+def test_a_reply_that_is_written_late_is_estimated_and_then_put_right(program):
+    program.prompt()
+    program.step("a")
+    program.step("b", late=True, output=5000)
+    assert program.report.spent.estimated
+    assert 2 * 1100 <= program.report.spent.tokens + 100 < 3000
+
+    program.stop()
+    spent = program.report.spent
+    assert (spent.steps, spent.tokens) == (3, 8200)
+    assert spent.cost_usd == pytest.approx(3 * CALL_USD + 4900 * 15e-6)
+
+
+def test_one_reply_on_several_lines_counts_once_with_its_last_usage(program):
+    program.prompt()
+    program.reply({"type": "text", "text": "Looking."}, output=9, reply_id="same")
+    program.step(output=9, reply_id="same")
+    program.reply({"type": "text", "text": "That is all."}, output=159, reply_id="same")
+    program.send("SessionEnd")
+    assert (program.report.spent.steps, program.report.spent.tokens) == (1, 1159)
+
+
+def test_half_a_line_and_a_damaged_one_cost_nothing_else(program):
+    program.prompt()
+    program.transcript.write_text('{"type": "assistant", "message": 7}\n{"assistant"\n')
+    program.reply({"type": "text", "text": "Done."})
+    whole = program.transcript.read_bytes()
+    program.transcript.write_bytes(whole[:-20])
+    program.send("Stop", last_assistant_message="Done.", model=MODEL)
+    program.transcript.write_bytes(whole)
+    program.prompt()
+    assert (program.report.spent.steps, program.report.spent.tokens) == (1, 1100)
+
+
+def test_limits_hold_with_no_transcript(program):
+    program.install(limits=[MaxCost(0.01)])
+    program.prompt()
+    assert any(halts(program.step(f"cat {n}", "text " * 400, late=True)) for n in range(10))
+    assert (program.report.rule, program.report.spent.estimated) == ("max_cost", True)
+
+
+def test_an_interrupted_reply_is_paid_for(program):
+    program.prompt()
+    program.reply({"type": "text", "text": "Let me th"})
+    program.prompt("No, wait.")
+    program.stop()
+    assert (program.report.status, program.report.spent.tokens) == ("unverified", 2200)
+
+
+def test_a_person_lifts_a_stop_and_a_notification_does_not(program):
+    program.prompt()
+    assert any(halts(program.step()) for _ in range(12))
+    stopped_after = program.report.spent.steps
+    assert halts(program.prompt("<task-notification>done</task-notification>"))
+    assert program.report.rule == "repeat"
+
+    assert program.prompt("Try again.") == {}
+    assert [program.step() for _ in range(3)] == [{}] * 3
+    assert program.report.spent.steps == stopped_after + 3
+
+
+def test_reading_again_after_compaction_is_no_repeat_and_the_summary_is_paid_for(program):
+    program.prompt()
+    for _ in range(3):
+        program.step()
+    program.send("SubagentStop", agent_id="summariser", agent_type="")
+    program.send("PostCompact", compact_summary="word " * 400)
+
+    assert program.report.spent.tokens > 3300 + 1100 + 400
+    assert [program.step() for _ in range(3)] == [{}] * 3
+
+
+@pytest.mark.parametrize("event", ["PreToolUse", "UserPromptSubmit", "SubagentStart"])
+def test_work_after_a_passed_check_is_not_verified(program, event):
+    program.install(checks=["true"])
+    program.prompt()
+    assert "verified" in program.stop()["systemMessage"]
+    assert (program.report.status, program.report.exit_status) == ("verified", 0)
+
+    program.send(event, **{"agent_id": "a", "agent_type": "x"} if event == "SubagentStart" else {})
+    assert (program.report.status, program.report.exit_status) == (None, 1)
+    program.send("SessionEnd")
+    assert records(program.project / program.report.recording)[-1].status == "stopped"
+
+
+def test_a_verdict_is_void_if_work_went_on_during_the_check(program, monkeypatch):
+    program.install(checks=["true"])
+    verifier = Setup.verifier
+    monkeypatch.setattr(Setup, "verifier", lambda *given: (program.step(), verifier(*given))[1])
+    program.prompt()
+    program.stop()
+    assert program.report.status is None
+
+
+@pytest.mark.parametrize(("check", "timeout"), [("false", 600), ("no-such-program", 600), ("sleep 60", 0.01)])
+def test_a_check_that_fails_crashes_or_hangs_ends_in_a_stop(program, check, timeout):
+    program.install(checks=["true", check], check_seconds=timeout)
+    program.prompt()
+    answers = [program.stop(f"Done, number {n}.") for n in range(4)]
+
+    assert [answer.get("decision") for answer in answers] == ["block"] * 3 + [None]
+    assert (program.report.status, program.report.rule) == ("stopped", "max_refusals")
+
+
+def test_the_check_runs_in_the_agents_worktree(program):
+    program.install(checks=["ls flag"])
+    (program.project / "flag").touch()
+    (inside := program.project / ".claude/worktrees/fix/src").mkdir(parents=True)
+    program.prompt()
+    assert program.stop(cwd=str(inside))["decision"] == "block"
+    assert "verified" in program.stop("Really.", cwd=str(program.project / ".claude"))["systemMessage"]
+
+
+def test_a_plan_and_a_wait_for_sub_agents_are_no_claims(program):
+    program.install(checks=["true"])
+    program.prompt()
+    program.stop(permission_mode="plan")
+    for _ in range(8):
+        assert program.stop("Waiting.", background_tasks=[{"type": "subagent"}]) == {}
+        assert program.prompt("<task-notification>") == {}
+    assert program.report.status is None
+
+
+def test_time_spent_waiting_for_the_person_does_not_count(program, wait):
+    program.install(limits=[MaxSeconds(100)])
+    program.prompt()
+    wait(10)
+    asks = [lambda: program.send("PermissionRequest"), lambda: wait(3600)]
+    program.step("a", between=[*asks, lambda: program.send("PostToolUse", duration_ms=20_000)])
+    program.stop()
+    wait(3600)
+    program.prompt()
+    assert program.step("b", between=[lambda: wait(30)]) == {}
+    assert program.report.spent.seconds == pytest.approx(60, abs=9)
+
+    assert halts(program.step("c", between=[lambda: wait(45)]))
+    assert program.report.rule == "max_seconds"
+
+
+def test_sub_agents_spend_the_sessions_budget(program):
+    program.install(limits=[MaxCost(3.5 * CALL_USD)])
+    program.prompt()
+    (folder := program.project / "s" / "subagents").mkdir(parents=True)
+    answers = []
+    for name in "abab":
+        helper = Program(program.project)
+        helper.transcript, helper.ids = folder / f"agent-{name}.jsonl", program.ids
+        helper.send = lambda event, name=name, **more: program.send(
+            event, agent_id=name, agent_type="x", **more
+        )
+        answers.append(halts(helper.step(f"cat {len(answers)}")))
+        if answers[-1]:
+            break
+
+    assert answers == [False, False, True]
+    assert program.report.spent.cost_usd == pytest.approx(3 * CALL_USD)
+
+
+def test_the_backstop_is_for_each_turn_and_a_step_limit_for_the_session(program):
+    Policy(backstop=3, warn_at=None).save(program.project / "policy.toml")
+    program.install(policy_file="policy.toml")
+    for _ in range(3):
+        program.prompt()
+        assert [halts(program.step(f"cat {n}", f"{n}")) for n in range(3)] == [False, False, True]
+    program.install(limits=[MaxSteps(9)])
+    assert halts(program.prompt())
+
+
+def test_the_closing_call_is_asked_for_and_may_run_no_tool(program):
+    Policy(MaxSteps(2), closing_call=True).save(program.project / "policy.toml")
+    program.install(policy_file="policy.toml", checks=["true"])
+    program.prompt()
+    assert "This run is ending" in str(program.step())
+    assert "deny" in str(program.send("PreToolUse", tool_name="Bash"))
+    assert halts(program.stop())
+    assert program.report.status == "stopped"
+
+
+def test_a_policy_cannot_be_loosened_in_the_middle_of_a_turn(program):
+    Policy(MaxSteps(1)).save(program.project / "policy.toml")
+    program.install(policy_file="policy.toml")
+    program.prompt()
+    Policy().save(program.project / "policy.toml")
+    assert halts(program.step())
+
+
+def test_a_broken_policy_refuses_the_prompt_and_voids_the_earlier_outcome(program):
+    Policy().save(program.project / "policy.toml")
+    program.install(policy_file="policy.toml", checks=["true"])
+    program.prompt()
+    program.stop()
+    (program.project / "policy.toml").write_text("nonsense")
+
+    assert "policy.toml" in program.prompt()["stopReason"]
+    assert program.report.status == "failed"
+
+
+def test_a_cost_limit_needs_a_price_and_goes_on_once_it_has_one(program):
+    program.install(limits=[MaxCost(1)])
+    program.prompt()
+    assert "--price acme-1=IN,OUT" in program.step(model="acme-1")["stopReason"]
+    assert halts(program.prompt())
+
+    program.install(limits=[MaxCost(1)], prices={"acme-1": Price(100, 0)})
+    assert program.prompt() == {}
+    assert program.report.spent.cost_usd == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(
+    ("stored", "cause"), [(b"\xc1", "damaged"), (msgspec.msgpack.encode({"stopwise_hook_state": 9}), "not 9")]
+)
+def test_unreadable_state_ends_a_turn_only_where_something_must_hold(program, stored, cause):
+    program.prompt()
+    state_file(program.project, "s").write_bytes(stored)
+    assert cause in program.step()["systemMessage"]
+    program.install(limits=[MaxCost(1)])
+    assert cause in program.step()["stopReason"]
+
+
+def test_text_is_kept_only_for_its_owner_and_only_during_the_turn(program):
+    program.prompt("hunter2")
+    program.step("cat key", "hunter2 \ud83d")
+    state = state_file(program.project, "s")
+    assert (b"hunter2" in state.read_bytes(), stat.S_IMODE(state.stat().st_mode)) == (True, 0o600)
+
+    program.stop("hunter2")
+    folder = program.project / ".claude" / "stopwise"
+    assert not [path for path in folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+    assert (folder / ".gitignore").read_text() == "*\n"
+
+
+def test_rates_come_from_disk_the_second_time(tmp_path, monkeypatch):
+    rates.prime(tmp_path, [MODEL])
+    LOOKED_UP.clear()
+    monkeypatch.setattr("stopwise.wire.price_table.tiers_of", None)
+    rates.prime(tmp_path, [MODEL])
+    assert Prices().price(MODEL).input == 3

@@ -1,0 +1,149 @@
+"""The installed hook, called by the real Claude Code."""
+
+import json
+
+import pytest
+
+from stopwise import MaxCost, Policy
+from stopwise.analysis.playback import decisions
+from stopwise.core.decision import CONTINUE, Decision
+from stopwise.logs import read_logs
+from tests.adapters.bench import records
+from tests.adapters.script import Reply, answer
+from tests.adapters.server import ModelServer
+from tests.hook.claude_code import CALL_USD, bash, claude
+
+TASK = "Make the flag."
+
+
+class Project:
+    def __init__(self, path, server, command):
+        self.path, self.server, self.command = path, server, command
+        path.mkdir()
+
+    def install(self, *flags):
+        done = self.command("hook", "install", *flags, cwd=self.path)
+        assert done.returncode == 0, done.stderr
+
+    def turn(self, *flags, prompt=TASK):
+        """The hook's report on a turn, with its exit status."""
+        session = claude(self.path, self.server, prompt, *flags)["session_id"]
+        done = self.command("hook", "status", session, "--json", cwd=self.path)
+        return json.loads(done.stdout) | {"exit": done.returncode}
+
+
+@pytest.fixture
+def project(tmp_path, stopwise_command):
+    with ModelServer() as server:
+        yield Project(tmp_path / "it's a project", server, stopwise_command)
+    assert not server.faults
+
+
+def sub_agent(task, **more):
+    return Reply(calls=[("helper", {"prompt": task} | more)])
+
+
+def test_a_false_done_is_sent_back_and_then_verified(project, monkeypatch):
+    monkeypatch.setenv("PYTHONSAFEPATH", "1")  # for the test's own commands; the hook's must see to it itself
+    (project.path / "json.py").write_text("raise SystemExit(2)")
+    project.install("--check", "ls 'the flag'")
+    requests = project.server.play(TASK, answer("Done."), bash("touch 'the flag'", "ls nope"), answer("Now."))
+    report = project.turn()
+
+    assert (report["status"], report["exit"]) == ("verified", 0)
+    assert "No such file" in requests[1].text
+    assert (report["spent"]["steps"], report["spent"]["tokens"]) == (3, 3300)
+    (run,) = read_logs(report["recording"]).runs
+    assert [call.error for call in run.steps[1].calls] == [False, True]
+
+
+def test_a_loop_is_nudged_and_stopped_and_its_recording_replays(project):
+    project.install("--max-cost", "5")
+    requests = project.server.play(
+        TASK, lambda n: Reply(calls=[("Bash", {"command": "ls x", "description": f"{n}"})])
+    )
+    report = project.turn()
+
+    assert (report["status"], report["rule"], report["exit"]) == ("stopped", "repeated_error", 3)
+    assert ["the run will be stopped" in request.text for request in requests[:4]] == [False] * 3 + [True]
+    assert report["spent"]["steps"] == len(requests)
+    recorded = records(project.path / report["recording"])
+    replayed = [d for _, d in decisions(Policy(Policy().rules | MaxCost(5)), recorded) if d != CONTINUE]
+    assert replayed == [record for record in recorded if isinstance(record, Decision)]
+
+
+def test_a_budget_holds_across_a_resume_until_it_is_raised(project):
+    project.install("--max-cost", 2.5 * CALL_USD)
+    requests = project.server.play(TASK, bash("echo 1"), bash("echo 2"), answer())
+    report = project.turn()
+    resume = "--resume", report["session_id"]
+
+    assert (report["rule"], report["spent"]["cost_usd"]) == ("max_cost", pytest.approx(2 * CALL_USD))
+    assert project.turn(*resume, prompt="Go on.")["exit"] == 3
+    assert len(requests) == 2
+    project.install("--max-cost", 1)
+    report = project.turn(*resume, prompt="Go on.")
+    assert (report["status"], report["spent"]["cost_usd"]) == ("unverified", pytest.approx(3 * CALL_USD))
+
+    fork = project.turn(*resume, "--fork-session", prompt="Again.")
+    assert fork["spent"]["cost_usd"] == pytest.approx(CALL_USD)
+
+
+def test_a_tool_call_limit_is_exact_among_parallel_calls(project):
+    project.install("--max-tool-calls", 3)
+    project.server.play(TASK, bash(*(f"echo ran{number}" for number in range(5))))
+    report = project.turn()
+
+    assert (report["rule"], report["spent"]["tool_calls"]) == ("max_tool_calls", 3)
+    (transcript,) = project.path.parent.glob("home/config/projects/*/*.jsonl")
+    assert sum(f'"content":"ran{number}"' in transcript.read_text() for number in range(5)) == 3
+
+
+def test_an_ending_that_the_program_forces_is_not_verified(project):
+    Policy(Policy().rules, max_refusals=None).save(project.path / "policy.toml")
+    project.install("--check", "false", "--policy", "policy.toml")
+    requests = project.server.play(TASK, lambda number: answer(f"Done for the {number}th time."))
+    report = project.turn()
+
+    assert (len(requests), report["status"], report["exit"]) == (9, "stopped", 3)
+
+
+def test_a_hook_that_is_killed_during_the_check_leaves_nothing_verified(project):
+    project.install("--check", "sh -c 'kill -9 $PPID'")
+    project.server.play(TASK, answer())
+    assert project.turn()["exit"] == 3
+
+
+def test_a_typed_answer_is_held_back_too(project):
+    project.install("--check", "ls flag")
+    project.server.play(TASK, answer({"total": 1}), bash("touch flag"), answer({"total": 2}))
+    report = project.turn("--json-schema", '{"type": "object"}')
+
+    assert (report["status"], report["spent"]["steps"], report["spent"]["tokens"]) == ("verified", 3, 3300)
+
+
+def test_a_looping_sub_agent_is_stopped_and_its_parent_is_told(project):
+    project.install()
+    own = project.server.play(TASK, sub_agent("Look about."), answer())
+    helpers = project.server.play("Look about.", bash("ls x"))
+    report = project.turn()
+
+    assert "failed with the same error" in own[1].text
+    assert (report["status"], report["spent"]["tokens"]) == ("unverified", 1100 * (2 + len(helpers)))
+
+
+def test_the_check_waits_for_a_sub_agent_in_the_background(project):
+    project.install("--check", "ls flag")
+    own = project.server.play(TASK, sub_agent("Do it.", run_in_background=True), answer("Soon."), answer())
+    project.server.play("Do it.", bash("touch flag", delay=1), answer())
+    report = project.turn()
+
+    assert (report["status"], len(own), report["spent"]["tokens"]) == ("verified", 3, 5500)
+    assert "No such file" not in own[-1].text
+
+
+def test_a_provider_error_is_recorded_as_a_failure(project):
+    project.install("--check", "true")
+    project.server.play(TASK, Reply(text="no such model", status=400))
+    report = project.turn()
+    assert (report["status"], report["exit"]) == ("failed", 1)
