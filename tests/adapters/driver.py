@@ -38,6 +38,8 @@ class BaseDriver:
     """What the server reports in place of usage."""
     own_step_limit = 0
     """The framework's default, where a test can reach it."""
+    hides_tools = True
+    """The closing call offers no tools. Otherwise they are only kept from running."""
     reaches_sub_agents = False
     """Attaching to an agent guards its sub-agents too."""
     serves_many = True

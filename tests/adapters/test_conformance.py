@@ -200,7 +200,7 @@ def test_the_closing_call_gives_a_checked_partial(bench, mode):
     error = stopped(bench.agent(policy, verify=is_42, needs="closing_call"), mode)
 
     assert "This run is ending" in requests[2].text
-    assert "lookup" not in requests[2].tools
+    assert ("lookup" not in requests[2].tools) == bench.driver.hides_tools
     assert (error.outcome.status, error.outcome.partial, error.outcome.spent.steps) == ("stopped", "42", 3)
     assert error.outcome.partial_verdict
     goes_on(bench, error.history)

@@ -1,0 +1,48 @@
+"""The Claude Agent SDK."""
+
+from collections.abc import AsyncIterable, AsyncIterator
+from typing import Any, Unpack
+
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, Message
+
+from stopwise.adapters.claude_agent_sdk.client import GuardedClient
+from stopwise.adapters.guard import Guard, Settings, Unsupported
+from stopwise.core.policy import PolicyData
+from stopwise.live.options import RunOptions
+
+__all__ = ["Stopwise"]
+
+
+class Stopwise:
+    """Its `query` and `client` stand in for the SDK's `query` and `ClaudeSDKClient`. Each prompt is a run."""
+
+    def __init__(self, policy: PolicyData | None = None, **settings: Unpack[Settings]) -> None:
+        self.guard = _Guard(policy, settings, describe=lambda model: (model, None))
+
+    def client(self, options: ClaudeAgentOptions | None = None) -> ClaudeSDKClient:
+        return GuardedClient(self.guard, options or ClaudeAgentOptions())
+
+    async def query(
+        self, *, prompt: str | AsyncIterable[dict[str, Any]], options: ClaudeAgentOptions | None = None
+    ) -> AsyncIterator[Message]:
+        # Through a client, since the SDK's `query` cannot be interrupted at a deadline.
+        client = self.client(options)
+        await client.connect(_streamed(prompt) if isinstance(prompt, str) else prompt)
+        try:
+            async for message in client.receive_messages():
+                yield message
+        finally:
+            await client.disconnect()
+
+
+class _Guard(Guard):
+    def check_router(self, options: RunOptions) -> None:
+        if options.get("router") is not None:
+            raise Unsupported(
+                "the Claude Agent SDK has no hook that changes the model, so it takes no router"
+            )
+
+
+async def _streamed(prompt: str) -> AsyncIterator[dict[str, Any]]:
+    message = {"role": "user", "content": prompt}
+    yield {"type": "user", "session_id": "", "message": message, "parent_tool_use_id": None}

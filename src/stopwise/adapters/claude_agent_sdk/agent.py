@@ -1,0 +1,128 @@
+"""One agent's run, driven by Claude Code's hook events."""
+
+from collections.abc import Sequence
+
+from stopwise.adapters.claude_agent_sdk.replies import Streamed, Written
+from stopwise.adapters.session import Session
+from stopwise.wire.claude_hooks import ANSWER_TOOL, WAITING, Answer, Call, Event, comparable
+from stopwise.wire.claude_transcript import Reply
+
+ALONE_TEXT = "Give the answer by itself, once the other calls have returned."
+
+
+class Agent:
+    def __init__(self, session: Session, source: Streamed | Written) -> None:
+        self.session, self._source = session, source
+        self.over = False
+        """It has been stopped, or its answer accepted."""
+        self.waiting = False
+        """It has handed back to its caller until its sub-agents report."""
+        self._reply: Reply | None = None
+        """The one whose step is under way."""
+        self._guessed: set[str | None] = set()
+        self._model: str | None = None
+        self._allowed: list[str] = []
+        self._failed: set[str] = set()
+        self._typed: bool | None = None
+        """Whether the latest reply's typed answer let the run end, if it gave one."""
+
+    async def answer(self, event: Event, news: str = "") -> Answer:
+        match event.hook_event_name:
+            case "UserPromptSubmit" | "SubagentStart":
+                return await self._go_on(event, news)
+            case "PreToolUse":
+                return await self._before_tool(event)
+            case "PostToolBatch":
+                return await self._after_tools(event, news)
+            case "Stop" | "SubagentStop":
+                return await self._on_stop(event)
+            case "PostToolUseFailure":
+                self._failed.add(event.tool_use_id)
+            case "PostCompact":
+                self.session.run.compacted()
+        return {}
+
+    async def take_replies(self, *, cut_off: bool = False) -> None:
+        """Count those that have come. `cut_off` takes one that is not complete too."""
+        replies = self._source.read.replies
+        for reply in list(replies.values()):
+            if not (reply.complete or cut_off) or replies.pop(reply.id, None) is None:
+                continue
+            if not reply.old and self._guessed.isdisjoint(reply.call_ids):
+                await self._take(reply)
+
+    async def _go_on(self, event: Event, news: str = "") -> Answer:
+        """Let the next model call be made, if it may."""
+        if event.hook_event_name == "UserPromptSubmit" and self._reply is not None:  # in the middle of a step
+            return event.tell(news)
+        self._reply, self.waiting, self._typed = None, False, None
+        call = await self.session.before_call(self._model, lambda: event.prompt)
+        return self._halt(event) if call is None else event.tell(f"{news}\n{call.note}".strip())
+
+    async def _before_tool(self, event: Event) -> Answer:
+        if event.tool_name == ANSWER_TOOL and event.agent_id is None:
+            return await self._on_typed_answer(event)
+        decision = self.session.run.before_tools([*self._allowed, event.tool_use_id])
+        if decision.stop:
+            return event.deny(decision.not_run_result)
+        self._allowed.append(event.tool_use_id)
+        return {}
+
+    async def _after_tools(self, event: Event, news: str) -> Answer:
+        if self._typed is None:
+            await self._await_reply(event, event.tool_calls)
+        calls = [call.as_tool_call(self._failed) for call in event.tool_calls]
+        for call in calls:
+            self.session.returned(call.id, call.result, call.error)
+        self._allowed, self._failed = [], set()
+        if self._typed and not any(call.error for call in calls):
+            return {}
+        self.over = False
+        return await self._go_on(event, news)
+
+    async def _on_stop(self, event: Event) -> Answer:
+        if self._typed:
+            return {}
+        reply = await self._await_reply(event, [])
+        self._reply = None
+        if event.agent_id is None and event.waits_for_agents:
+            self.session.replied(reply.text, [WAITING], reply.usage, reply.model)
+            self.waiting = True
+            return {}
+        self.over = await self.session.claimed(event.last_assistant_message or reply.text)
+        if not self.over:
+            return await self._go_on(event)
+        return {} if self.session.run.progress.stop is None else self._halt(event)
+
+    async def _on_typed_answer(self, event: Event) -> Answer:
+        if len((await self._await_reply(event, [event])).calls) > 1:  # the others could undo what is checked
+            return event.deny(ALONE_TEXT)
+        self._reply = None
+        self.over = self._typed = await self.session.claimed(event.tool_input)
+        return {} if self._typed else event.deny(self.session.take_note() or "The answer was not accepted.")
+
+    def _halt(self, event: Event) -> Answer:
+        self.over = True
+        return event.halt(self.session.run.so_far())
+
+    async def _await_reply(self, event: Event, calls: Sequence[Call]) -> Reply:
+        """The reply that asked for these calls. One that does not come is made up from the event."""
+        ids = [call.tool_use_id for call in calls]
+        if self._reply is None or not self._reply.asked(ids):
+            await self._source.wait_for(event, ids)
+            await self.take_replies(cut_off=True)
+        if self._reply is not None and self._reply.asked(ids):
+            return self._reply
+        asked = [call.as_tool_call() for call in calls]
+        self._guessed.update(ids)
+        return await self._take(
+            Reply("", self._model or event.model, event.last_assistant_message or "", asked)
+        )
+
+    async def _take(self, reply: Reply) -> Reply:
+        if self._reply is not None:  # the program called the model again, and told no hook
+            await self.session.before_call(self._model, str)
+        calls = [comparable(call) for call in reply.calls if call.name != ANSWER_TOOL]
+        self.session.replied(reply.text, calls, reply.usage, reply.model)
+        self._reply, self._model, self.over, self._typed = reply, reply.model, False, None
+        return reply

@@ -1,0 +1,132 @@
+"""What is particular to the Claude Agent SDK, on the real program."""
+
+import asyncio
+
+import claude_agent_sdk as sdk
+import pytest
+
+from stopwise import Breaker, BreakerOpen, MaxSteps, Policy, Router, RunStopped, Verdict
+from stopwise.adapters import watch
+from stopwise.adapters.claude_agent_sdk import Stopwise
+from stopwise.adapters.guard import Unsupported
+from tests.adapters.bench import PRICES, TASK, is_42
+from tests.adapters.drivers.claude_agent_sdk import isolated
+from tests.adapters.script import Reply, answer
+from tests.hook.claude_code import bash
+
+TOOLS = {"tools": ["Bash", "Agent"], "allowed_tools": ["Bash", "Agent"]}
+
+
+def query(guard, server, **options):
+    async def messages():
+        return [m async for m in guard.query(prompt=TASK, options=isolated(server, **TOOLS | options))]
+
+    with watch() as run:
+        return asyncio.run(messages()), run.outcome
+
+
+def in_background(task):
+    return Reply(calls=[("helper", {"prompt": task, "run_in_background": True})])
+
+
+def test_the_program_under_test_sees_nothing_of_the_environment(server, monkeypatch):
+    monkeypatch.setenv("CANARY", "yellow")
+    requests = server.play(TASK, bash("printenv"), answer())
+    query(Stopwise(), server)
+    assert server.url in requests[1].text
+    assert "yellow" not in requests[1].text
+
+
+def test_each_prompt_of_a_client_is_a_run_and_a_stop_leaves_it_usable(server):
+    server.play(TASK, bash("ls 1"), bash("ls 2"), answer())
+
+    async def talk():
+        async with Stopwise(Policy(MaxSteps(2)), verify=is_42).client(isolated(server, **TOOLS)) as client:
+            with watch(task_id="first"), pytest.raises(RunStopped) as caught:
+                await client.query(TASK)
+                [_ async for _ in client.receive_response()]
+            with watch(task_id="second") as run:
+                await client.query("Just answer.")
+                [_ async for _ in client.receive_response()]
+            return caught.value.outcome, run.outcome
+
+    outcomes = [(outcome.task_id, outcome.status, outcome.spent.steps) for outcome in asyncio.run(talk())]
+    assert outcomes == [("first", "stopped", 2), ("second", "verified", 1)]
+
+
+def test_an_interrupt_after_a_refused_answer_is_no_finish(server):
+    server.play(TASK, answer("41"), bash("echo"), bash("sleep 60"))
+
+    async def talk():
+        async with Stopwise(verify=is_42).client(isolated(server, **TOOLS)) as client:
+            await client.query(TASK)
+            async for message in client.receive_response():
+                if isinstance(message, sdk.AssistantMessage) and "sleep" in str(message):
+                    await client.interrupt()
+
+    with pytest.raises(RunStopped) as caught:
+        asyncio.run(talk())
+    assert (caught.value.outcome.decision.rule, caught.value.outcome.spent.steps) == ("interrupted", 3)
+
+
+def test_the_program_does_not_overrule_the_ninth_refusal(server):
+    server.play(TASK, *[answer(f"{number} otters") for number in range(11)], answer())
+    _, outcome = query(Stopwise(Policy(max_refusals=None), verify=is_42), server)
+    assert (outcome.status, outcome.spent.steps) == ("verified", 12)
+
+
+def test_the_users_own_hooks_stay_and_work_that_they_ask_for_is_checked(server):
+    server.play(TASK, answer(), bash("echo"), answer("41"), answer())
+
+    async def once_more(event, *_):
+        return {} if event["stop_hook_active"] else {"decision": "block", "reason": "Look again."}
+
+    _, outcome = query(Stopwise(verify=is_42), server, hooks={"Stop": [sdk.HookMatcher(hooks=[once_more])]})
+    assert [bool(verdict) for verdict in outcome.verdicts] == [True, False, True]
+
+
+def test_a_run_has_one_result_which_comes_after_its_background_agents(server):
+    server.play(TASK, in_background("Help."), answer("Soon."), answer())
+    server.play("Help.", bash("echo", delay=0.5), answer())
+    messages, outcome = query(Stopwise(verify=is_42, prices=PRICES), server)
+
+    assert [message.result for message in messages if isinstance(message, sdk.ResultMessage)] == ["42"]
+    assert (outcome.status, len(outcome.verdicts), outcome.spent.tokens) == ("verified", 1, 5500)
+
+
+def test_a_background_agent_does_not_bring_a_stopped_run_back(server):
+    own = server.play(TASK, in_background("Help."), bash("echo"))
+    helpers = server.play("Help.", bash("echo", delay=0.5))
+    messages, outcome = query(Stopwise(Policy(MaxSteps(2)), partial=True), server)
+
+    (result,) = (message for message in messages if isinstance(message, sdk.ResultMessage))
+    assert (outcome.status, result.is_error, len(own), len(helpers)) == ("stopped", True, 2, 1)
+
+
+def test_a_typed_answer_beside_other_calls_is_not_taken(server):
+    mixed = Reply(calls=[("StructuredOutput", {"total": 42}), ("Bash", {"command": "echo"})])
+    requests = server.play(TASK, mixed, answer({"total": 42}))
+    typed = {"type": "json_schema", "schema": {"type": "object"}}
+    _, outcome = query(Stopwise(verify=is_42), server, output_format=typed)
+
+    assert "by itself" in requests[1].text
+    assert (outcome.status, outcome.spent.steps, outcome.spent.tool_calls) == ("verified", 2, 1)
+
+
+def test_an_open_breaker_keeps_the_model_from_being_called(server):
+    requests = server.play(TASK, answer())
+    guard = Stopwise(verify=lambda state: Verdict.violation("no"), breaker=Breaker(1))
+    with pytest.raises(RunStopped):
+        query(guard, server)
+    with pytest.raises(BreakerOpen):
+        query(guard, server)
+    assert len(requests) == 1
+
+
+def test_a_router_for_one_run_is_refused_too(server):
+    async def start():
+        with watch(router=Router(cheap="cheap", strong="strong")):
+            return [_ async for _ in Stopwise().query(prompt=TASK, options=isolated(server))]
+
+    with pytest.raises(Unsupported):
+        asyncio.run(start())
