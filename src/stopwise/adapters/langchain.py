@@ -2,8 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Annotated, Any, NotRequired, Unpack
 
@@ -24,8 +23,9 @@ from langgraph.managed.is_last_step import RemainingStepsManager
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import Command
 
+from stopwise.adapters.calling import now
 from stopwise.adapters.guard import Guard, Settings
-from stopwise.adapters.session import NoResult, Session, now
+from stopwise.adapters.session import NoResult, Session
 from stopwise.core.outcome import Outcome
 from stopwise.core.policy import PolicyData
 from stopwise.core.step import ToolCall, Usage
@@ -80,10 +80,13 @@ class Stopwise(AgentMiddleware[_State, Any, Any]):
         return await self._after_agent(state, sync=False)
 
     async def _model_call(self, request: ModelRequest[Any], handler: Callable[..., Any], sync: bool) -> Any:
-        known = self._session(request.state, sync)
+        known = self._session(request.state, sync, request.runtime)
         session = known or self._begin(os.urandom(8).hex(), sync)
-        with self._ending_on_error(session):
+        try:
             response = await _ask(session, request, handler)
+        except BaseException as error:
+            self._fail(session, error)
+            raise
         if known:
             return response
         return ExtendedModelResponse(response, Command(update={"stopwise_run": session.key}))
@@ -92,8 +95,11 @@ class Stopwise(AgentMiddleware[_State, Any, Any]):
         call = request.tool_call
         if (session := self._session(request.state, sync)) is None:
             return handler(request) if sync else await handler(request)
-        with self._ending_on_error(session):
+        try:
             result = await session.tool(call["id"], handler, request)
+        except BaseException as error:
+            self._fail(session, error)
+            raise
         if isinstance(result, NoResult):
             return ToolMessage(str(result), tool_call_id=call["id"], name=call["name"], status="error")
         return result
@@ -109,28 +115,25 @@ class Stopwise(AgentMiddleware[_State, Any, Any]):
                 return None
             session = self._begin(os.urandom(8).hex(), sync)
         _note_results(session, history)
-        with self._ending_on_error(session):
+        try:
             if isinstance(last, AIMessage) and (session.awaits_tools or last.tool_calls):
                 session.halt("framework", "other middleware ended it")
             elif not await session.claimed(str(last.text) if typed is None else typed):
                 return {"jump_to": "model"}
+        except BaseException as error:
+            self._fail(session, error)
+            raise
         self._open.pop(session.key, None)
         if (unfinished := session.end(history[:-1] if notice else history)) is None:
             return None
         flagged = AIMessage(str(unfinished), id=last.id if notice else None)
         return {"messages": [flagged]} | ({} if typed is None else {"structured_response": None})
 
-    @contextmanager
-    def _ending_on_error(self, session: _Session) -> Iterator[None]:
-        try:
-            yield
-        except GraphBubbleUp:
-            raise
-        except BaseException as error:
+    def _fail(self, session: _Session, error: BaseException) -> None:
+        if not isinstance(error, GraphBubbleUp):  # an interrupt, or a command for a parent graph
             session.finish(error)
             self._open.pop(session.key, None)
             self._failed.append(session)
-            raise
 
     def _begin(self, key: str, sync: bool, after: Outcome | None = None) -> _Session:
         session = self._open[key] = _Session(self._guard, sync=sync, after=after)
@@ -139,14 +142,14 @@ class Stopwise(AgentMiddleware[_State, Any, Any]):
             self._open.pop(next(iter(self._open))).finish()
         return session
 
-    def _session(self, state: Any, sync: bool) -> _Session | None:
-        key, invocation = state.get("stopwise_run"), get_runtime().control
+    def _session(self, state: Any, sync: bool, runtime: Runtime[Any] | None = None) -> _Session | None:
+        key = state.get("stopwise_run")
         if (session := self._open.get(key)) is None:
             for failed in reversed(self._failed.copy()):  # other middleware may be trying the call again
-                if failed.key == key and failed.invocation is invocation:
+                if failed.key == key and failed.invocation is get_runtime().control:
                     return self._begin(key, sync, failed.run.outcome)
             return None
-        if invocation is not session.invocation:  # after an interrupt, whose wait does not count
+        if (invocation := (runtime or get_runtime()).control) is not session.invocation:  # after an interrupt
             session.invocation, session.sync = invocation, sync
             session.taken_up()
         return session

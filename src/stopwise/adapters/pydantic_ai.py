@@ -134,7 +134,7 @@ class _Steering(AbstractCapability[Any]):
             else:
                 self._stop(ctx.messages)
                 return End(FinalResult(self.unfinished))
-        limit = ctx.usage_limits and ctx.usage_limits.request_limit
+        limit = (ctx.usage_limits or DEFAULT_LIMITS).request_limit
         if limit is None or ctx.usage.requests < limit:
             return result
         ctx.messages.append(result.request)

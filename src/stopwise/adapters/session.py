@@ -5,29 +5,24 @@
 `before_call` gives `None` when the run must stop, and `claimed` gives `False` when it must go on.
 """
 
-import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Sequence
-from contextlib import aclosing, contextmanager, suppress
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
+from stopwise.adapters.calling import Caller
 from stopwise.adapters.guard import Guard
-from stopwise.adapters.turn import Turn, as_text, call_as_data
+from stopwise.adapters.reserving import Reserving
+from stopwise.adapters.transcript import Transcript
+from stopwise.adapters.turn import Turn, as_text
 from stopwise.adapters.unfinished import Unfinished
 from stopwise.adapters.watching import current_watch
-from stopwise.core.content import tokens_in
 from stopwise.core.decision import CONTINUE, Decision
 from stopwise.core.errors import UnknownPrice
 from stopwise.core.outcome import Outcome, RunStopped
-from stopwise.core.state import State
-from stopwise.core.step import Estimate, Step, ToolCall, Usage
+from stopwise.core.step import ToolCall, Usage
 from stopwise.core.verdict import Verdict
-from stopwise.live.deadline import Deadline, by_deadline
+from stopwise.live.deadline import Deadline
 from stopwise.live.feedback import Feedback
-from stopwise.live.opening import Resumed
-from stopwise.live.run import CURRENT_RUN, Run
-from stopwise.verify.calling import call, run_sync
-
-T = TypeVar("T")
 
 DRAFT_TEXT = "That was a draft. Check it against the work so far, and give your final answer in full."
 CUT_OFF_TEXT = "Not finished: the run reached its deadline."
@@ -48,45 +43,29 @@ class NoResult(str):
     """What the model is told in place of a tool's result."""
 
 
-class Session:
+class Session(Caller):
     def __init__(self, guard: Guard, *, sync: bool = False, after: Outcome | None = None) -> None:
-        """With `sync`, the functions that it is given are sync, and its own methods are run by `now`."""
-        self.guard, self.sync, self._watch = guard, sync, current_watch()
-        options, grant = guard.options, None
-        if self._watch is not None:
-            guard.check_router(self._watch.options)
-            options, grant = options | self._watch.options, self._watch.grant
-            after, self._watch.resume = after or self._watch.resume, None
-        if after is None:
-            self.run = Run(guard.policy, options)
-        else:
-            options = options | {"run_id": after.run_id, "task_id": after.task_id}
-            self.run = Run(guard.policy, options, Resumed(after.spent, after.granted, after.shadow))
-        if grant is not None:
-            self.run.grant(grant)
+        """With `sync`, the functions that it is given are sync, and its own methods are run by `now`.
+
+        `after` is the outcome of a run that failed, and that the framework now tries again.
+        """
+        self.guard, self._watch = guard, current_watch()
+        run, earlier = self._watch.start(guard, after)
+        super().__init__(run, sync=sync)
+        self._reserving = Reserving(run) if Reserving.needed_by(run) else None
+        self.may_hold = bool(
+            self._reserving or self.has_deadline or guard.policy.closing_call or guard.limits("tool_calls")
+        )
+        """Whether a tool call can be held back, for frameworks in which watching for that costs time."""
         self.answer: Any = None
-        self.abandoned = False
-        self._state = after.state if after is not None and after.state else State(texts=[], calls=[])
-        self._not_in_state: list[Step] = []
+        self._transcript, self._feedback = Transcript(earlier), Feedback()
         self._turn: Turn | None = None
-        self._feedback = Feedback()
         self._notes: list[str] = []
-        self._prompt = ""
-        self._asked: str | None = None
-        self._messages = self._longest_reply = 0
+        self._model_asked: str | None = None
+        self._prompt = self._own_limit = ""
+        self._messages = 0
         self._first, self._closing, self._sent_back = True, False, False
-        self._own_limit = ""
         self._closing_verdict: Verdict | None = None
-        self._reserves = any(
-            run.options.get("budget")
-            or any(limit.measure in ("tokens", "cost_usd") for limit in run.policy.limits)
-            for run in (self.run, *self.run.ancestors)
-        )
-        self.has_deadline = self.run.seconds_left is not None
-        self.may_hold = (
-            self._reserves or self.has_deadline or guard.policy.closing_call or guard.limits("tool_calls")
-        )
-        """Whether a tool call can ever be held back, for a framework in which watching for that costs time."""
 
     async def before_call(
         self, model: Any, sent: Callable[[], Any], *, messages: int = 0, max_output: int | None = None
@@ -102,9 +81,11 @@ class Session:
         if messages < COMPACTED_BELOW * self._messages:
             run.compacted()
         self._messages, routed = messages, self._route()
-        self._asked, own_limit = self.guard.describe(model if routed is None else routed)
+        self._model_asked, models_limit = self.guard.describe(model if routed is None else routed)
         self._prompt = as_text(sent()) if self._first else "".join(self._notes)
-        estimate = self._estimate(max_output or own_limit) if self._reserves else None
+        estimate, most = None, max_output or models_limit
+        if self._reserving is not None:
+            estimate = self._reserving.estimate(self._prompt, self._model_asked, most, first=self._first)
         decision = run.before_call(estimate)
         if decision.stop:
             if not decision.closing or run.before_call(estimate, closing=True).stop:
@@ -118,11 +99,12 @@ class Session:
         if usage is not None and not usage.input_tokens:  # frameworks put zeros where none was reported
             usage = None
         self._first, own = False, self.run.prices.own
-        if not model or (self._asked in own and model not in own):
-            model = self._asked
-        if calls and usage is not None and self._reserves:
-            self._reserve_what_was_used(usage, model)
-        self._turn = Turn(text, calls, usage, model, self.run.before_tools(calls) if calls else CONTINUE)
+        if not model or (self._model_asked in own and model not in own):
+            model = self._model_asked
+        if self._reserving and usage is not None:
+            self._reserving.replied(usage, model, tools_follow=bool(calls) and not self._closing)
+        asks = calls and (self.may_hold or self.run.progress.stop is not None)
+        self._turn = Turn(text, calls, usage, model, self.run.before_tools(calls) if asks else CONTINUE)
 
     @property
     def awaits_tools(self) -> bool:
@@ -130,9 +112,9 @@ class Session:
 
     def held(self, call_id: str | None) -> NoResult | None:
         """The result of a tool call that must not run."""
-        for call_ in () if self._turn is None else self._turn.held:
-            if call_.id == call_id:
-                return NoResult(call_.result)
+        for call in () if self._turn is None else self._turn.held:
+            if call.id == call_id:
+                return NoResult(call.result)
         return None
 
     async def tool(self, call_id: str | None, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -176,42 +158,6 @@ class Session:
         """For a framework that needs words to send an answer back. Otherwise `before_call` gives them."""
         notes, self._notes = self._notes, []
         return "\n\n".join(notes)
-
-    async def timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """The function's result, or `Deadline`."""
-        if not self.has_deadline:
-            return function(*arguments) if self.sync else await function(*arguments)
-        work = call(function, *arguments, timed=True) if self.sync else function(*arguments)
-        try:
-            return await self._wait(work)
-        except Deadline:
-            self.abandoned |= self.sync
-            raise
-
-    async def stream(self, events: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
-        """The events, or `Deadline`. Agents begun on the way are this run's sub-agents."""
-        async with aclosing(events):
-            while True:
-                try:
-                    # In this very task, since frameworks keep their tracing context across events.
-                    async with asyncio.timeout(self.run.seconds_left if self.has_deadline else None) as limit:
-                        with self.as_parent():
-                            event = await anext(events)
-                except StopAsyncIteration:
-                    return
-                except TimeoutError:
-                    if limit.expired():
-                        raise Deadline from None
-                    raise
-                yield event
-
-    @contextmanager
-    def as_parent(self) -> Iterator[None]:
-        token = CURRENT_RUN.set(self.run)
-        try:
-            yield
-        finally:
-            CURRENT_RUN.reset(token)
 
     def out_of_time(self) -> None:
         self.abandoned |= self.awaits_tools
@@ -258,16 +204,17 @@ class Session:
             self._observe(claimed=False)
         if self._sent_back and error is None and self.run.drafted:
             self.halt("framework", "its answer is a draft, which could not be sent back")
-        violated = self.run.progress.violation is not None
+        progress = self.run.progress
+        steps, violated = progress.tracker.steps, progress.violation is not None
+        unfinished = not progress.ending(self.answer, error)[0].finished
         outcome = self.run.finish(
             None if violated else self.answer,
             error,
-            state=self._snapshot(),
+            state=self._transcript.state(steps) if unfinished or self.guard.verifier is not None else None,
             abandoned=self.abandoned,
             partial_verdict=None if violated else self._closing_verdict,
         )
-        if self._watch is not None:
-            self._watch.outcomes.append(outcome)
+        self._watch.outcomes.append(outcome)
         return outcome
 
     async def _judge(self, *, claimed: bool, last: bool = False) -> bool:
@@ -276,11 +223,11 @@ class Session:
             self._notes.append(DRAFT_TEXT)
             return False
         if verifier is not None and (claimed or verifier.every_step):
-            state = self._snapshot()
-            state = state.stamped(state.version, claimed=claimed, answer=self.answer if claimed else None)
+            steps, answer = self.run.progress.tracker.steps, self.answer if claimed else None
+            state = self._transcript.state(steps, claimed=claimed, answer=answer)
             try:
                 with self.as_parent():
-                    verdict = await self._wait(verifier(state))
+                    verdict = await self.wait(verifier(state))
             except Deadline:
                 self.out_of_time()
                 return False
@@ -288,7 +235,8 @@ class Session:
             self._closing_verdict = verdict if self._closing and claimed else None
         if claimed and (verdict is None or verdict):
             return True
-        self._notes += [note.text for note in self._feedback.notes(decision, verdict, claimed)]
+        if verdict is not None or decision is not CONTINUE:
+            self._notes += [note.text for note in self._feedback.notes(decision, verdict, claimed)]
         return False
 
     def _observe(self, claimed: bool) -> Decision:
@@ -296,16 +244,8 @@ class Session:
         if turn is None:
             return CONTINUE
         step = turn.as_step(self._prompt, self.answer if claimed else None, claimed)
-        self._not_in_state.append(step)
-        self._longest_reply = max(self._longest_reply, step.usage.output_tokens if step.usage else 0)
+        self._transcript.new_steps.append(step)
         return self.run.observe(step)
-
-    def _snapshot(self) -> State:
-        steps, self._not_in_state = self._not_in_state, []
-        calls = [call_as_data(call) for step in steps for call in step.calls if call.ran]
-        state = self._state.append("calls", *calls).append("texts", *(s.text for s in steps if s.text))
-        self._state = state.stamped(self.run.progress.tracker.steps)
-        return self._state
 
     def _route(self) -> Any:
         if (route := self.run.route()) is None:
@@ -315,35 +255,3 @@ class Session:
         except Exception as error:
             self.run.trail.fault("the router chose a model that cannot be used", error)
             return None
-
-    def _estimate(self, max_output: int | None) -> Estimate:
-        history = 0 if self._first else self.run.progress.tracker.context_tokens
-        return Estimate(
-            input_tokens=history + tokens_in(len(self._prompt)),
-            max_output_tokens=max_output or self._longest_reply,
-            model=self._asked,
-        )
-
-    def _reserve_what_was_used(self, usage: Usage, model: str | None) -> None:
-        """A step is charged once its tools have run. Until then, sub-agents must not spend the same money."""
-        tokens, dollars = self.run.progress.reserved or (0, None)
-        cost = None if model is None else self.run.prices.cost(model, usage)
-        if not self._closing and (usage.tokens > tokens or (cost or 0) > (dollars or 0)):
-            self.run.before_call(Estimate(input_tokens=usage.tokens, model=model, cost_usd=cost))
-
-    async def _wait(self, work: Coroutine[Any, Any, T]) -> T:
-        timed = by_deadline(work, self.run.seconds_left)
-        try:
-            return run_sync(timed) if self.sync else await timed
-        except Deadline as deadline:
-            self.abandoned |= deadline.abandoned
-            raise
-
-
-def now(work: Coroutine[Any, Any, T]) -> T:
-    """The result of a sync session's method. It never waits for an event loop, so it needs none."""
-    try:
-        work.send(None)
-    except StopIteration as done:
-        return done.value  # type: ignore[no-any-return]
-    raise RuntimeError("only a sync session can be run without an event loop")

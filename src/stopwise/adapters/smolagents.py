@@ -21,8 +21,9 @@ from smolagents import (
     ToolOutput,
 )
 
+from stopwise.adapters.calling import now
 from stopwise.adapters.guard import Guard, Settings, Unsupported
-from stopwise.adapters.session import CUT_OFF_TEXT, Session, now
+from stopwise.adapters.session import CUT_OFF_TEXT, Session
 from stopwise.adapters.turn import as_text
 from stopwise.core.policy import PolicyData
 from stopwise.core.step import ToolCall, Usage
@@ -165,18 +166,20 @@ class _Steering:
                 yield event
         except Deadline:
             self.session.out_of_time()
+            step.model_output = step.model_output or None  # providers refuse an empty message
             raise AgentError(CUT_OFF_TEXT, self.agent.logger) from None
 
     def timed(self, events: Iterator[Any]) -> Iterator[Any]:
+        session = self.session
         while True:
-            with self.session.as_parent():
-                event = now(self.session.timed(next, events, None))
+            with session.as_parent():
+                event = now(session.timed(next, events, None)) if session.has_deadline else next(events, None)
             if event is None:
                 return
             yield event
 
     def process_tool_calls(self, message: Any, step: ActionStep) -> Iterator[Any]:
-        if step is not self.step:  # the late reply to a call that an earlier run abandoned
+        if self.step is not step:  # the late reply to a call that an earlier run abandoned
             return
         asked = [call for call in message.tool_calls if call.function.name != ANSWER_TOOL]
         self.replied(step, [ToolCall(c.function.name, c.function.arguments, id=c.id) for c in asked])
@@ -187,7 +190,7 @@ class _Steering:
                 self.session.returned(event.id, event.output)
             yield event
         if held:
-            step.observations = "\n".join([step.observations, *held.values()]).lstrip()
+            step.observations = "\n".join([step.observations or "", *held.values()]).lstrip()
 
     def replied(self, step: ActionStep, calls: list[ToolCall]) -> None:
         self.calls = calls

@@ -75,8 +75,9 @@ class Stopwise(Plugin):
             context = context.replace(
                 tool_specs=[s for s in context.tool_specs if _answers(agent, s["name"])]
             )
+        events = session.stream(proceed(context)) if session.has_deadline else proceed(context)
         try:
-            async with aclosing(session.stream(proceed(context))) as events:
+            async with aclosing(events):
                 async for event in events:
                     if isinstance(event, ModelStopReason):
                         _replied(session, agent, *event["stop"][1:3])
@@ -87,18 +88,17 @@ class Stopwise(Plugin):
 
     async def _tool_call(self, context: ExecuteToolContext, proceed: Any) -> AsyncGenerator[Any, None]:
         session, call_id = self._open.get(id(context.agent)), context.tool_use["toolUseId"]
-        if (text := session and session.held(call_id)) is None:
-            try:
-                async with aclosing(
-                    session.stream(proceed(context)) if session else proceed(context)
-                ) as events:
-                    async for event in events:
-                        yield event
-                return
-            except Deadline:
-                assert session is not None
-                session.abandoned, text = True, CUT_OFF_TEXT
-        yield ToolResultEvent({"toolUseId": call_id, "status": "error", "content": [{"text": str(text)}]})
+        if session is not None and (held := session.held(call_id)):
+            yield _no_result(call_id, held)
+            return
+        events = proceed(context) if session is None else session.stream(proceed(context))
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    yield event
+        except Deadline:
+            self._open[id(context.agent)].abandoned = True
+            yield _no_result(call_id, CUT_OFF_TEXT)
 
     def _after_tools(self, event: AfterToolsEvent) -> None:
         session = self._open[id(event.agent)]
@@ -112,7 +112,8 @@ class Stopwise(Plugin):
             session.unwinding, event.end_turn = True, "I have more to do."
 
     async def _after_invocation(self, event: AfterInvocationEvent) -> None:
-        agent, result = event.agent, event.result
+        agent: Any = event.agent
+        result = event.result
         session = self._open.pop(id(agent))
         session.depth = 0
         if session.history is not None:
@@ -151,6 +152,10 @@ def _notice(session: _Session, agent: Any) -> ModelStopReason:
     return ModelStopReason(
         "cancelled", {"role": "assistant", "content": [{"text": text}]}, nothing, {"latencyMs": 0}
     )
+
+
+def _no_result(call_id: str, text: str) -> ToolResultEvent:
+    return ToolResultEvent({"toolUseId": call_id, "status": "error", "content": [{"text": str(text)}]})
 
 
 def _replied(session: Session, agent: Any, message: Any, used: Any) -> None:

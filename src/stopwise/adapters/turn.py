@@ -1,12 +1,10 @@
 """A step that is still under way: the model has replied, and its tools' results are coming in."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from stopwise.core.content import as_bytes
-from stopwise.core.decision import Decision
-from stopwise.core.frozen import freeze
+from stopwise.core.decision import CONTINUE, Decision
 from stopwise.core.step import Step, ToolCall, Usage
 
 
@@ -15,7 +13,7 @@ class Turn:
         self, text: str, calls: Sequence[ToolCall], usage: Usage | None, model: str | None, leave: Decision
     ) -> None:
         self.text, self.usage, self.model = text, usage, model
-        self.allowed, self.held = leave.split(calls)
+        self.allowed, self.held = (calls, []) if leave is CONTINUE else leave.split(calls)
         self.results: dict[str | None, tuple[Any, bool | None]] = {}
 
     def as_step(self, prompt: str, answer: Any, claim: bool) -> Step:
@@ -26,21 +24,14 @@ class Turn:
         # A typed answer comes with no text, and different ones must not look like one reply repeated.
         text = self.text or as_text(answer)
         return Step(
-            text=text, calls=calls + self.held, usage=self.usage, model=self.model, claim=claim, prompt=prompt
+            text=text,
+            calls=[*calls, *self.held],
+            usage=self.usage,
+            model=self.model,
+            claim=claim,
+            prompt=prompt,
         )
 
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else as_bytes(value).decode(errors="replace")
-
-
-def call_as_data(call: ToolCall) -> dict[str, Any]:
-    """A tool call as verifiers see it."""
-    arguments, result = _storable(call.arguments), _storable(call.result)
-    return {"name": call.name, "arguments": arguments, "result": result, "error": bool(call.error)}
-
-
-def _storable(value: Any) -> Any:
-    with suppress(TypeError, ValueError, RecursionError):
-        return freeze(value)
-    return as_text(value)

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from stopwise.core.content import as_bytes
+from stopwise.adapters.turn import as_text
 from stopwise.core.outcome import Outcome
 
 
@@ -12,7 +12,7 @@ class Unfinished(str):
     outcome: Outcome
 
     def __new__(cls, outcome: Outcome) -> Self:
-        partial = as_bytes(outcome.partial).decode(errors="replace")
+        partial = as_text(outcome.partial)
         text = super().__new__(cls, f"[Not finished: {outcome}]\n\n{partial}".rstrip())
         text.outcome = outcome
         return text

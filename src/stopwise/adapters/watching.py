@@ -5,11 +5,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Unpack
 
+from stopwise.adapters.guard import Guard
 from stopwise.core.errors import InputError, StopwiseError
 from stopwise.core.events import Grant
 from stopwise.core.outcome import Outcome
+from stopwise.core.state import State
+from stopwise.live.opening import Resumed
 from stopwise.live.options import RunOptions, refuse_unknown
-from stopwise.live.run import CURRENT_RUN
+from stopwise.live.run import CURRENT_RUN, Run
 
 
 class Watch:
@@ -18,6 +21,20 @@ class Watch:
         """Of the runs begun in the block, sub-agents aside, in the order in which they ended."""
         self.options, self.resume, self.grant = options, resume, grant
         self.within = CURRENT_RUN.get()
+
+    def start(self, guard: Guard, retried: Outcome | None = None) -> tuple[Run, State | None]:
+        """A run with these options, and the state that it takes up if it resumes."""
+        guard.check_router(self.options)
+        options = guard.options | self.options
+        after, self.resume = self.resume if retried is None else retried, None
+        if after is None:
+            run = Run(guard.policy, options)
+        else:
+            options |= {"run_id": after.run_id, "task_id": after.task_id}
+            run = Run(guard.policy, options, Resumed(after.spent, after.granted, after.shadow))
+        if self.grant is not None and retried is None:
+            run.grant(self.grant)
+        return run, None if after is None else after.state
 
     @property
     def outcome(self) -> Outcome:
@@ -48,7 +65,9 @@ def watch(
         _watch.reset(token)
 
 
-def current_watch() -> Watch | None:
+def current_watch() -> Watch:
     """The block that a run beginning now belongs to. A sub-agent's run belongs to none of its parent's."""
     watching = _watch.get()
-    return watching if watching is not None and watching.within is CURRENT_RUN.get() else None
+    return (
+        watching if watching is not None and watching.within is CURRENT_RUN.get() else Watch({}, None, None)
+    )

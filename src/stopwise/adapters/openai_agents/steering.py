@@ -1,0 +1,218 @@
+"""One run of the SDK's own runner, steered by its hooks."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from agents import (
+    Agent,
+    FunctionTool,
+    ItemHelpers,
+    ModelResponse,
+    RunConfig,
+    RunHooks,
+    RunInputQueue,
+    Runner,
+    RunResult,
+    RunResultStreaming,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrailData,
+    tool_input_guardrail,
+)
+from agents.models import get_default_model
+from agents.run_config import CallModelData, ModelInputData
+
+from stopwise.adapters.guard import Guard
+from stopwise.adapters.openai_agents.history import History
+from stopwise.adapters.openai_agents.model import Steered
+from stopwise.adapters.session import NextCall, Session
+from stopwise.core.step import ToolCall, Usage
+from stopwise.live.deadline import Deadline
+from stopwise.wire.messages import parsed
+
+# The SDK's input queue takes 64 KiB, and a character is at most four bytes.
+MOST_FEEDBACK_CHARACTERS = 15_000
+TOOL_ERROR = "An error occurred while"
+
+WITHIN: ContextVar["Steering | None"] = ContextVar("stopwise_openai_agents", default=None)
+
+
+class _Stop(Exception):
+    pass
+
+
+class Steering(RunHooks[Any]):
+    def __init__(self, guard: Guard, agent: Agent[Any], arguments: dict[str, Any]) -> None:
+        given = arguments.get("run_config") or {}
+        self.given: RunConfig = RunConfig(**given) if isinstance(given, dict) else given
+        self.session, self.agent = Session(guard), agent
+        self.hooks: RunHooks[Any] = arguments.get("hooks") or RunHooks()
+        for name in ("on_handoff", "on_tool_start", "on_llm_start"):
+            setattr(self, name, getattr(self.hooks, name))
+        self.max_turns = arguments.get("max_turns")
+        on_server = ("previous_response_id", "auto_previous_response_id", "conversation_id")
+        self.history = History(kept_by_provider=any(map(arguments.get, on_server)))
+        routes = self.session.run.options.get("router") is not None
+        self.queue = self.given.input_queue or (
+            RunInputQueue() if routes or guard.verifier is not None else None
+        )
+        model = (
+            Steered(self.given, lambda: (self.agent, self.call))
+            if routes or guard.policy.closing_call
+            else self.given.model
+        )
+        config = replace(self.given, call_model_input_filter=self.filter, input_queue=self.queue, model=model)
+        self.arguments: dict[str, Any] = arguments | {"hooks": self, "run_config": config, "max_turns": None}
+        self.call: NextCall | None = None
+        self.context: Any = None
+        self.responses: list[ModelResponse] = []
+
+    async def run(self, input: Any) -> RunResult:
+        with self.session.ending_on_error(), self.active():
+            try:
+                result: RunResult = await self.session.timed(
+                    lambda: Runner.run(self.agent, input, **self.arguments)
+                )
+                if self.conclude(result):
+                    return result
+            except Deadline:
+                self.session.out_of_time()
+            except _Stop:
+                pass
+        history = self.history.items()
+        unfinished = self.session.end(history)
+        return RunResult(history, [], self.responses, unfinished, [], [], [], [], self.context, self.agent)
+
+    def run_streamed(self, input: Any) -> RunResultStreaming:
+        with self.session.ending_on_error(), self.active():
+            result = Runner.run_streamed(self.agent, input, **self.arguments)
+        events, left = result.stream_events(), self.session.run.seconds_left
+
+        def expire() -> None:
+            if not result.is_complete:
+                self.session.out_of_time()
+                result.cancel()
+
+        timer = None if left is None else asyncio.get_running_loop().call_later(left, expire)
+
+        async def stream_events() -> AsyncIterator[Any]:
+            with self.session.ending_on_error():
+                try:
+                    async with aclosing(events):  # type: ignore[type-var]
+                        async for event in events:
+                            yield event
+                    if self.conclude(result):
+                        return
+                except _Stop:
+                    pass
+                finally:
+                    if timer is not None:
+                        timer.cancel()
+            result.final_output = None
+            result.final_output = self.session.end(self.history.items())
+
+        result.stream_events = stream_events  # type: ignore[method-assign]
+        return result
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = WITHIN.set(self)
+        try:
+            with self.session.as_parent():
+                yield
+        finally:
+            WITHIN.reset(token)
+
+    def conclude(self, result: RunResult | RunResultStreaming) -> bool:
+        """Whether the SDK's result is the caller's as it stands."""
+        if result.interruptions or result.checkpoint_reason:
+            self.session.pause()
+            return True
+        cancelled = result.final_output is None and self.session.run.progress.stop is None
+        return bool(self.session.finish()) or cancelled
+
+    async def filter(self, data: CallModelData[Any]) -> ModelInputData:
+        session, request, self.agent = self.session, data.model_data, data.agent
+        item: Any
+        for item in reversed(request.input):
+            if item.get("type") == "function_call":
+                break
+            if "call_id" in item and "output" in item:
+                failed = isinstance(item["output"], str) and item["output"].startswith(TOOL_ERROR)
+                session.returned(item["call_id"], item["output"], failed or None)
+        items = request.input
+        if self.max_turns is not None and len(self.responses) >= self.max_turns:
+            session.at_own_limit("max_turns")
+        self.history.before_call(items)
+        self.call = await session.before_call(
+            self.given.model or data.agent.model or get_default_model(),
+            lambda: [request.instructions, items],
+            messages=0 if self.history.kept_by_provider else len(items),
+            max_output=data.agent.model_settings.resolve(self.given.model_settings).max_tokens,
+        )
+        if self.call is None:
+            raise _Stop
+        request.input = self.history.with_note(self.call.note)
+        if self.given.call_model_input_filter is None:
+            return request
+        filtered = self.given.call_model_input_filter(data)
+        return await filtered if inspect.isawaitable(filtered) else filtered
+
+    async def on_agent_start(self, context: Any, agent: Agent[Any]) -> None:
+        self.context = context
+        if self.session.may_hold:
+            owners: list[Any] = [*agent.mcp_servers, *(t for t in agent.tools if isinstance(t, FunctionTool))]
+            for owner in owners:
+                if _hold not in (guardrails := owner.tool_input_guardrails or []):
+                    owner.tool_input_guardrails = [_hold, *guardrails]
+        await self.hooks.on_agent_start(context, agent)
+
+    async def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
+        items: list[Any] = [item for item in response.output if hasattr(item, "call_id")]
+        calls = [
+            ToolCall(item.name, parsed(item.arguments), id=item.call_id)
+            if item.type == "function_call"
+            else ToolCall(item.type, item.model_dump(exclude={"id", "call_id"}), id=item.call_id)
+            for item in items
+        ]
+        text = "".join(ItemHelpers.extract_text(item) or "" for item in response.output)
+        self.session.replied(text, calls, _usage(response), None)
+        self.responses.append(response)
+        if any(item.type != "function_call" and self.session.held(item.call_id) for item in items):
+            raise _Stop  # a shell or a computer takes no guardrail, so none of the batch runs
+        self.history.reply = response
+        await self.hooks.on_llm_end(context, agent, response)
+
+    async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
+        if (call_id := getattr(context, "tool_call_id", None)) is not None:
+            self.session.returned(call_id, result)
+            self.history.results[call_id] = result
+        await self.hooks.on_tool_end(context, agent, tool, result)
+
+    async def on_agent_end(self, context: Any, agent: Agent[Any], output: Any) -> None:
+        # The SDK takes no follow-up to an answer that is a tool's result.
+        if not await self.session.claimed(output, last=self.queue is None or self.session.awaits_tools):
+            assert self.queue is not None
+            self.queue.add_input(self.session.take_note()[:MOST_FEEDBACK_CHARACTERS])
+        elif not self.session.run.so_far(output):
+            raise _Stop
+        else:
+            await self.hooks.on_agent_end(context, agent, output)
+
+
+@tool_input_guardrail
+def _hold(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+    """Stays on the tool, since a run has no guardrails for tools. It lets all other runs' calls through."""
+    if (steering := WITHIN.get()) is not None and (held := steering.session.held(data.context.tool_call_id)):
+        return ToolGuardrailFunctionOutput.reject_content(str(held))
+    return ToolGuardrailFunctionOutput.allow()
+
+
+def _usage(response: ModelResponse) -> Usage:
+    used, cache = response.usage, response.usage.input_tokens_details
+    written = getattr(cache, "cache_write_tokens", None) or 0
+    return Usage(used.input_tokens, used.output_tokens, cache.cached_tokens or 0, written)
