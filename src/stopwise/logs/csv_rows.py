@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Set
 from itertools import islice
 
 from stopwise.core.errors import InputError
+from stopwise.logs.files import MOST_RECORD_BYTES
 
 SEPARATORS = ",;\t|"
 # A title, a note and a few blank rows may come first.
@@ -39,6 +40,7 @@ def csv_rows(data: bytes, is_header: Callable[[Set[str]], bool]) -> Iterator[tup
 
 
 def _numbered(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_RECORD_BYTES))  # a cell may hold a whole prompt
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:

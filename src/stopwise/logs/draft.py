@@ -49,6 +49,8 @@ class Part(Struct, kw_only=True):
     """The log says that it is no fork, so its calls are its own even where another run has their keys."""
     parent_id: str | None = None
     child_ids: list[str] = []
+    aliases: list[str] = []
+    """Names besides its id by which a parent may refer to it."""
 
 
 class Draft:

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from pathlib import Path
 from typing import IO, Any
 
 from msgspec import Struct
@@ -33,6 +32,10 @@ _NUMBER = re.compile(r"(?<![^\W_])([0-9]+)(?![^\W_])")
 _SUFFIXES = re.compile(r"(?:\.(?:traj|jsonl?|ndjson|log|txt|gz|zstd?|bz2|xz))+$", re.IGNORECASE)
 
 
+def stem_of(path: str) -> str:
+    return _SUFFIXES.sub("", path.replace(os.sep, "/").rpartition("/")[2])
+
+
 class LogFile(Struct, frozen=True):
     name: str
     """As the user gave it, for messages."""
@@ -43,7 +46,7 @@ class LogFile(Struct, frozen=True):
 
     @property
     def stem(self) -> str:
-        return _SUFFIXES.sub("", Path(self.name).name)
+        return stem_of(self.name)
 
     @property
     def looks_packed(self) -> bool:

@@ -17,7 +17,7 @@ MOST_GENERATIONS = 100
 
 def join(parts: list[Part]) -> tuple[list[LoggedRun], int]:
     """The runs, and the number of those that were given more than once."""
-    distinct = _without_replayed_calls(_without_copies(parts))
+    distinct = _without_replayed_calls(without_copies(parts))
     children = _adopt(distinct)
     runs = [part.run for part in distinct if id(part.run) not in children]
     taken: Counter[str] = Counter()
@@ -48,7 +48,7 @@ def _lacks_children(run: LoggedRun) -> bool:
     )
 
 
-def _without_copies(parts: list[Part]) -> list[Part]:
+def without_copies(parts: list[Part]) -> list[Part]:
     """Of two runs with one id, one is a copy if it has the other's steps, or the first of them."""
     namesakes: defaultdict[object, list[Part]] = defaultdict(list)
     for part in parts:
@@ -109,7 +109,8 @@ def _adopt(parts: list[Part]) -> set[int]:
     parents: dict[int, LoggedRun] = {}
     for part in parts:
         run = part.run
-        named = by_child_id[run.run_id] if part.parent_id is None else by_id[part.parent_id]
+        named = [parent for name in (run.run_id, *part.aliases) for parent in by_child_id.get(name, ())]
+        named = named if part.parent_id is None else by_id[part.parent_id]
         if candidates := [other for other in named if other is not run]:
             only = len(candidates) == 1
             parents[id(run)] = candidates[0] if only else max(candidates, key=partial(_nearness, run))

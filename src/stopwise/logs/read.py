@@ -1,20 +1,22 @@
 """From paths to runs."""
 
 import os
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from stopwise.core.errors import InputError
 from stopwise.logs.draft import Part
 from stopwise.logs.files import find_files, one_file
 from stopwise.logs.formats import FORMATS
-from stopwise.logs.join import join
+from stopwise.logs.join import join, without_copies
 from stopwise.logs.labels import apply_labels, apply_score, read_labels
 from stopwise.logs.pieces import Found, read_pieces
-from stopwise.logs.run import Logs, Skipped
+from stopwise.logs.run import LoggedRun, Logs, Skipped
 from stopwise.logs.source import Options, Piece
 from stopwise.logs.splitting import jobs_for, scattered
 from stopwise.logs.workers import Map, cores, workers
@@ -57,9 +59,14 @@ def read_logs(
 
     jobs = jobs_for(files)
     with workers(min(processes or cores(), len(jobs) // JOBS_A_PROCESS), scheduler) as spread:
-        parts, skipped = _read(jobs, options, spread, progress)
-    logs = _logs(parts, skipped)
-    logs.prices = options.prices
+        parts, skipped, copies = _read(jobs, options, spread, progress)
+    runs, duplicates = join(parts)
+    logs = Logs(
+        runs=_with_calls(runs, skipped),
+        skipped=skipped,
+        duplicates=copies + duplicates,
+        prices=options.prices,
+    )
     if logs.runs and score is not None:
         apply_score(logs, score)
     if known is not None:
@@ -73,7 +80,8 @@ def read_logs(
 
 def _read(
     jobs: list[list[Piece]], options: Options, spread: Map[Any, Any], progress: Progress | None
-) -> tuple[list[Part], list[Skipped]]:
+) -> tuple[list[Part], list[Skipped], int]:
+    """The runs, what was not used, and how many runs a second reading took in as copies."""
     pieces: list[Piece] = []
     found: list[Found] = []
     skipped: list[Skipped] = []
@@ -85,18 +93,31 @@ def _read(
             skipped += [replace(entry, line=entry.line and entry.line + before) for entry in each.skipped]
             pieces.append(replace(piece, lines_before=before))
             found.append(each)
+            _share_names(each.parts)
             done += piece.size
         if progress:
             progress(done, size)
 
-    groups = scattered(found)
+    groups, copies = scattered(found), 0
     again = [([pieces[index] for index in indexes], keys) for indexes, keys in groups]
     for (indexes, keys), whole in zip(groups, spread(partial(_read_again, options), again), strict=True):
+        halves = [part for index in indexes for part in found[index].parts if part.key in keys]
+        joined = [part for part in whole.parts if part.key in keys]
+        copies += min(len(halves) - len(without_copies(halves)), max(len(halves) - len(joined), 0))
         for index in indexes:
             found[index].parts = [part for part in found[index].parts if part.key not in keys]
-        found[indexes[0]].parts += [part for part in whole.parts if part.key in keys]
+        found[indexes[0]].parts += joined
         skipped += whole.skipped
-    return [part for each in found for part in each.parts], list(dict.fromkeys(skipped))
+    return [part for each in found for part in each.parts], list(dict.fromkeys(skipped)), copies
+
+
+def _share_names(parts: list[Part]) -> None:
+    """Each step arrives with its own copies of its model's and tools' names: a sixth of its memory."""
+    for part in parts:
+        for step in part.run.steps if isinstance(part.run.steps, list) else ():
+            force_setattr(step, "model", step.model and sys.intern(step.model))
+            for call in step.calls:
+                force_setattr(call, "tool", sys.intern(call.tool))
 
 
 def _read_each(options: Options, job: list[Piece]) -> list[Found]:
@@ -107,15 +128,17 @@ def _read_again(options: Options, group: tuple[list[Piece], set[str]]) -> Found:
     return read_pieces(group[0], options, group[1])
 
 
-def _logs(parts: list[Part], skipped: list[Skipped]) -> Logs:
-    runs, duplicates = join(parts)
-    logs = Logs(runs=[], skipped=skipped, duplicates=duplicates)
+def _with_calls(runs: list[LoggedRun], skipped: list[Skipped]) -> list[LoggedRun]:
+    kept, idle = [], defaultdict(list)
     for run in runs:
         if run.records or any(member.steps for member in run.family()):
-            logs.runs.append(run)
+            kept.append(run)
         else:
-            skipped.append(Skipped(run.source, None, f"the run {run.run_id!r} has no model call"))
-    return logs
+            idle[run.source].append(run.run_id)
+    for source, (first, *others) in idle.items():
+        which = f"{first!r} and {len(others):,} more have" if others else f"{first!r} has"
+        skipped.append(Skipped(source, None, f"the run {which} no model call"))
+    return kept
 
 
 def _nothing_found(given: list[StrPath], files: int, skipped: list[Skipped]) -> InputError:

@@ -12,6 +12,7 @@ from stopwise.core.step import Step
 from stopwise.logs.conversation import Conversation
 from stopwise.logs.draft import Draft, unix_time
 from stopwise.logs.source import Format, Source
+from stopwise.logs.streams import Stream, is_event
 from stopwise.wire.messages import Content, Message, text_in
 from stopwise.wire.responses import Response
 
@@ -74,7 +75,9 @@ class _Threads:
 
     def take(self, record: dict[str, Any], body: dict[str, Any]) -> None:
         response = convert(body, Response, strict=False)
-        request = convert(_body(record, "request") or {}, _Request, strict=False)
+        request = convert(
+            _body(record, "request") or ({} if record is body else record), _Request, strict=False
+        )
         history = request.history()
         name = next((str(record[key]) for key in RUN_IDS if record.get(key) is not None), None)
         first = next((message.text() for message in history if message.role == "user"), "")
@@ -127,14 +130,19 @@ class _Threads:
 
 
 def read(source: Source) -> Iterator[Draft]:
-    threads = _Threads(source)
+    threads, stream = _Threads(source), Stream()
     for record in source.records(dict[str, Any]):
         with source.skipping():
-            body = record if _is_response(record) else _body(record, "response")
-            if _is_response(body):
+            if is_event(record):
+                if (body := stream.take(record)) is not None:
+                    threads.take({}, body)
+            elif _is_response(body := record if _is_response(record) else _body(record, "response")):
                 threads.take(record, body)
             else:
                 source.skip("the record holds no response, as when a call has failed")
+    if stream.message is not None:
+        with source.skipping():
+            threads.take({}, stream.message)
     for thread in threads.all:
         thread.conversation.close()
         yield thread.draft
@@ -142,6 +150,10 @@ def read(source: Source) -> Iterator[Draft]:
 
 FORMAT = Format(
     name="OpenAI or Anthropic calls",
-    recognises=lambda record: _is_response(record) or _is_response(_body(record, "response")),
+    recognises=lambda record: (
+        _is_response(record)
+        or _is_response(_body(record, "response"))
+        or record.get("type") == "message_start"
+    ),
     read=read,
 )

@@ -12,6 +12,7 @@ from stopwise.core.content import as_bytes
 from stopwise.core.step import Step, ToolCall, Usage
 from stopwise.logs.conversation import Conversation, from_a_person
 from stopwise.logs.draft import Draft, unix_time
+from stopwise.logs.files import stem_of
 from stopwise.logs.source import Format, Source
 from stopwise.wire.messages import Content, Result, parsed, result_of, text_in
 from stopwise.wire.usage import Count, Dollars, output_with_reasoning
@@ -49,6 +50,7 @@ class _Call(Struct):
 
 
 class _Reference(Struct):
+    trajectory_path: str | None = None
     session_id: str | None = None
     trajectory_id: str | None = None
 
@@ -121,6 +123,7 @@ def _runs(source: Source, draft: Draft, trajectories: list[_Trajectory]) -> Iter
     steps: list[Step] = []
     conversation = Conversation(lambda step, _: steps.append(step))
     draft.run.workflow = trajectories[0].agent.name
+    draft.part.aliases = [_file_key(source, source.file.name), trajectories[0].trajectory_id or ""]
     for trajectory in trajectories:
         conversation.compacted = True  # a run goes on in a new file when its history has been summarised
         for logged in trajectory.steps:
@@ -130,8 +133,11 @@ def _runs(source: Source, draft: Draft, trajectories: list[_Trajectory]) -> Iter
             draft.run.started_at = draft.run.started_at or unix_time(logged.timestamp)
             _follow(conversation, logged, trajectory.agent)
             for result in logged.observation.results if logged.observation else ():
-                names = (ref.trajectory_id or ref.session_id for ref in result.subagent_trajectory_ref or ())
-                draft.child_ids += filter(None, names)
+                for ref in result.subagent_trajectory_ref or ():
+                    names = [ref.trajectory_path and _file_key(source, ref.trajectory_path)]
+                    names += [ref.trajectory_id or ref.session_id]
+                    # A sub-agent may share its parent's session.
+                    draft.child_ids += [name for name in names if name and name != trajectory.session_id]
         for number, nested in enumerate(trajectory.subagent_trajectories or (), 1):
             own = nested.trajectory_id or nested.session_id
             parent = draft.run.run_id = draft.run.run_id or source.file.stem
@@ -141,6 +147,10 @@ def _runs(source: Source, draft: Draft, trajectories: list[_Trajectory]) -> Iter
     conversation.close()
     draft.extend(steps)
     yield draft
+
+
+def _file_key(source: Source, path: str) -> str:
+    return f"{PurePosixPath(source.file.address).parent} {stem_of(path)}"
 
 
 def _follow(conversation: Conversation, logged: _Step, agent: _Agent) -> None:

@@ -1,11 +1,10 @@
 """stopwise's own recordings."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import convert, structs
 
-from stopwise.core.decision import Decision
 from stopwise.core.errors import InputError
 from stopwise.core.events import Verified
 from stopwise.core.outcome import Status
@@ -18,7 +17,15 @@ from stopwise.logs.totals import recount
 from stopwise.wire.prices import Prices
 from stopwise.wire.records import RECORDING_VERSION, Ended, Record, Started
 
-NAME = "stopwise recording"
+_RECORD: Any = Record
+
+
+class _Sitting(NamedTuple):
+    """The records from one start or resumption to the next."""
+
+    start: Started
+    draft: Draft
+    records: list[Record]
 
 
 def _recognises(record: dict[str, Any]) -> bool:
@@ -36,24 +43,29 @@ def _check_version(version: object) -> None:
 
 
 def read(source: Source) -> Iterator[Draft]:
-    drafts: list[Draft] = []
-    latest: dict[str, Draft] = {}
-    draft: Draft | None = None
-    record: Record
-    for record in source.records(Record):  # type: ignore[arg-type]
+    sittings: list[_Sitting] = []
+    for record in source.records(_RECORD):
         if isinstance(record, Started):
             _check_version(record.stopwise_recording)
-            draft = latest.get(record.run_id) if record.resumed else None
-            if draft is None:
-                draft = latest[record.run_id] = source.run(record.run_id)
-                drafts.append(draft)
-                draft.parent_id = record.parent_id
-                draft.run.task_id, draft.run.workflow = record.task_id or "", record.workflow
-                draft.run.started_at = record.started_at
-        if draft is None:
+            sittings.append(_Sitting(record, source.run(record.run_id, key=record.run_id), [record]))
+        elif sittings:
+            sittings[-1].records.append(record)
+        else:
             source.skip("the record comes before the start of any run")
-            continue
-        draft.run.records.append(record)
+    sittings = [sitting for sitting in sittings if source.holds(sitting.start.run_id)]
+    if source.joining:  # a run was resumed into another folder, or copied: the fullest copy stands
+        sittings.sort(key=lambda sitting: (sitting.start.started_at, len(sitting.records)))
+        sittings = list({(each.start.run_id, each.start.started_at): each for each in sittings}.values())
+
+    drafts: list[Draft] = []
+    latest: dict[str, Draft] = {}
+    for start, draft, records in sittings:
+        if start.resumed is None or start.run_id not in latest:
+            latest[start.run_id] = draft
+            drafts.append(draft)
+            draft.parent_id, draft.run.started_at = start.parent_id, start.started_at
+            draft.run.task_id, draft.run.workflow = start.task_id or "", start.workflow
+        latest[start.run_id].run.records += records
     for draft in drafts:
         _conclude(draft.run)
         _price_the_rest(draft.run, source.prices)
@@ -71,10 +83,8 @@ def _conclude(run: LoggedRun) -> None:
     run.claimed = bool(run.steps) and run.steps[-1].claim
 
     verdicts = [record for record in run.records if isinstance(record, Verified)]
-    stops = [record for record in run.records if isinstance(record, Decision) and record.stop]
     status = None if ended is None else ended.status
-    rule = None if ended is None else ended.rule or (stops[-1].rule if stops else None)
-    run.cut_short = status is None or (status is Status.STOPPED and rule != "max_refusals")
+    run.cut_short = status in (None, Status.STOPPED)
     if status is Status.VERIFIED:
         run.resolved, run.needed_steps = True, len(run.steps)
         for verdict in reversed(verdicts):
@@ -100,4 +110,4 @@ def _price_the_rest(run: LoggedRun, prices: Prices) -> None:
         recount(run, [priced.get(id(step), step) for step in run.steps])
 
 
-FORMAT = Format(name=NAME, recognises=_recognises, read=read)
+FORMAT = Format(name="stopwise recording", recognises=_recognises, read=read)
