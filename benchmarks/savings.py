@@ -5,7 +5,7 @@ With `--choosing`, the set-aside tasks are left out. Only those figures may be u
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def load(corpus):
 @cache
 def prior_without(corpus):
     """The shipped prior has seen every corpus, so each is judged with one fitted on the other three."""
-    return fit_prior(_runs(sample, ~aside) for sample, aside in map(load, set(corpora()) - {corpus}))
+    return fit_prior(_runs(sample, ~aside) for sample, aside in map(load, sorted(set(corpora()) - {corpus})))
 
 
 def folds(sample, seed):
@@ -129,18 +129,18 @@ def certified(corpus):
     return rows, worse
 
 
-def fixed_rules(corpus):
+def fixed_rules(corpus, peers):
     sample, _ = load(corpus)
     stops = {}
-    for name, detector in detectors().items():
+    for name, detector in peers.items():
         fired = [detector([step.content for step in run.steps]) or len(run.steps) for run in sample.runs]
         stops[name] = np.where(fired < np.bincount(sample.run_at), fired, FINISHES)
     stops["Textbook novelty rule"] = sweep(sample.runs, [Policy(Stagnation.textbook())]).stopped_after[0]
     return {name: (sample.saved_share(each), sample.lost_share(each)) for name, each in stops.items()}
 
 
-def measure(corpus):
-    return *at_equal_loss(corpus), *certified(corpus), fixed_rules(corpus)
+def measure(corpus, peers):
+    return *at_equal_loss(corpus), *certified(corpus), fixed_rules(corpus, peers)
 
 
 def _runs(sample, which):
@@ -169,7 +169,9 @@ def print_table(title, by_corpus, last_row=()):
 
 def main():
     with ProcessPoolExecutor(2) as workers:
-        equal, gains, policies, worse, fixed = zip(*workers.map(measure, corpora()), strict=True)
+        equal, gains, policies, worse, fixed = zip(
+            *workers.map(partial(measure, peers=detectors()), corpora()), strict=True
+        )
     behind = ["Splits on which `tune` saved less than the dollar cap", *(each or "" for each in worse)]
     print_table("Certified: saved / lost, %", policies, behind)
     intervals = [f"{100 * low:+.1f} to {100 * high:+.1f}" for low, high in gains]

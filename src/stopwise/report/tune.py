@@ -7,7 +7,8 @@ from msgspec import structs
 from stopwise.analysis.auditing.result import Audit
 from stopwise.analysis.tuning.learning import SIGNALS_ONLY, WITH_WORDS
 from stopwise.analysis.tuning.result import Point, Tuning
-from stopwise.core.rules import Learned, MaxSteps, SoftCap
+from stopwise.core.rule import AllOf, Rule
+from stopwise.core.rules import Learned, SoftCap
 from stopwise.core.rules.soft_cap import amount
 from stopwise.logs.run import Logs
 from stopwise.report import figures
@@ -57,15 +58,20 @@ def findings(tuning: Tuning) -> list[str]:
 
 def _policy_in_words(tuning: Tuning, chosen: Point) -> str:
     assert tuning.policy is not None
-    rule = tuning.policy.clauses[-1]
-    if isinstance(rule, MaxSteps):
-        return f"A cap of {rule.amount(rule.limit)}"
-    what = f"The policy of {chosen.name}"
-    if isinstance(rule, Learned):
-        what = f"A rule {chosen.name}"
-    elif isinstance(rule, SoftCap):
-        what = f"A cap of {amount(rule.limit, rule.measure)}"
-    return f"{what}, with a backstop at {tuning.backstop:,} steps,"
+
+    def named(rule: Rule) -> str:
+        match rule:
+            case Learned():
+                return f"a rule {chosen.name}"
+            case SoftCap():
+                return f"a cap of {amount(rule.limit, rule.measure)}"
+            case AllOf():
+                return " together with ".join(map(named, rule.rules))
+        return f"the rule {rule.name} at {rule.limit:g}"
+
+    if not (rules := " or ".join(map(named, tuning.policy.soft_rules))):
+        return f"A cap of {tuning.backstop:,} steps"
+    return f"{rules[0].upper()}{rules[1:]}, with a backstop at {tuning.backstop:,} steps,"
 
 
 def _aftermath(tuning: Tuning, chosen: Point) -> str:

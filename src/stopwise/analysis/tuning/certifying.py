@@ -17,8 +17,8 @@ from stopwise.analysis.tuning.sample import Sample
 from stopwise.core.rule import Rule
 from stopwise.core.rules import MaxSteps
 
-# From a half up to this, public logs gave the same mean saving. With more tasks, the limit varies less.
-CERTIFYING_SHARE = 0.8
+# From 0.5 to 0.8, public logs gave the same mean saving. More steadies the limit, and less the choice.
+CERTIFYING_SHARE = 0.7
 MOST_LIMITS_TRIED = 20
 
 

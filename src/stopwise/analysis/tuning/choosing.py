@@ -15,10 +15,11 @@ from stopwise.core.policy import PolicyData
 # The saving at one loss hangs on a few runs, so candidates are compared over these multiples of it.
 LOSSES_COMPARED = np.linspace(0.4, 2, 9)
 # What a candidate must save beyond the cap on spend. Among many, some look good by luck alone.
-LEARNED_MARGIN = 0.08
+LEARNED_MARGIN = 0.05
 MARGIN = 0.2
 # With fewer resolved runs, a comparison is mostly noise.
 FEWEST_RESOLVED_TO_CHOOSE = 10
+# A tighter backstop uses up the allowed loss on runs that are nearly done: with none, a fifth less is saved.
 BACKSTOP_ROOM = 3
 DEFAULT_BACKSTOP = PolicyData().backstop or 0
 

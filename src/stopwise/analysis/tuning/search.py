@@ -115,7 +115,7 @@ def tune(
         chosen=point,
         best_cap=estimates.point(cap.candidate, cap.limit, cap.stops(sample)),
         unguarded=estimates.headline(),
-        backstop=chosen.backstop,
+        backstop=int(policy.limits[0].limit),
         certifying_tasks=len(split.witnesses),
         allowed_losses=split.allowed,
         break_even_failure_cost_usd=aftermath.break_even_usd(sample, chosen.stops(sample)),
