@@ -76,7 +76,7 @@ def read(source: Source) -> Iterator[Draft]:
     for log in source.records(Log):
         for sample in log.samples or ():
             with source.skipping():
-                yield from runs_in(source, log, msgspec.json.decode(sample, type=Sample))
+                yield from runs_in(source, log, msgspec.json.decode(sample, type=Sample, strict=False))
 
 
 def runs_in(source: Source, log: Log, sample: Sample) -> list[Draft]:
@@ -143,6 +143,8 @@ class _Transcript:
                     )
                 case "step" if event.type == "scorer":  # older logs have steps for spans
                     span.kind, span.parent_id, outer = Kind.ASIDE, None, name
+                case "sample_init":
+                    pass  # it only says when the run began
                 case "subtask":
                     span.kind = Kind.ASIDE
                 case "tool":

@@ -6,7 +6,7 @@ from functools import lru_cache
 from stopwise.core.errors import InputError
 from stopwise.core.step import Usage
 from stopwise.logs.csv_rows import column_name
-from stopwise.logs.draft import unix_time
+from stopwise.logs.times import span_time
 from stopwise.logs.traces.attributes import kind_of
 from stopwise.logs.traces.runs import TraceFormat
 from stopwise.logs.traces.span import Kind, Span
@@ -46,7 +46,7 @@ def _is_observation(record: Record) -> bool:
 
 
 def _is_score(record: Record) -> bool:
-    return "trace_id" in record and "name" in record and ("value" in record or "string_value" in record)
+    return "name" in record and ("value" in record or "string_value" in record)
 
 
 def _is_trace(record: Record) -> bool:
@@ -55,15 +55,23 @@ def _is_trace(record: Record) -> bool:
 
 
 def _is_span(record: Record) -> bool:
-    return _is_observation(record) or _is_trace(record) or (_is_score(record) and "data_type" in record)
+    return (
+        _is_observation(record)
+        or _is_trace(record)
+        or (
+            _is_score(record)
+            and "data_type" in record
+            and not record.keys().isdisjoint(("trace_id", "subject"))
+        )
+    )
 
 
 def _span(record: Record) -> Span:
+    if _is_score(record):
+        return _score(record)
     trace_id = text(record.get("trace_id") or (record.get("id") if "type" not in record else None))
     if trace_id is None:
         raise InputError("the record names no trace")
-    if _is_score(record):
-        return _score(record, trace_id)
     metadata = within(record, "metadata")
     task_id = text(first(metadata, "task_id", "taskId"))
     if "type" not in record:
@@ -79,8 +87,8 @@ def _span(record: Record) -> Span:
         parent_id=text(record.get("parent_observation_id")),
         name=name.removeprefix("execute_tool "),
         kind=kind,
-        started_at=unix_time(record.get("start_time")),
-        ended_at=unix_time(record.get("end_time")),
+        started_at=span_time(record.get("start_time")),
+        ended_at=span_time(record.get("end_time")),
         error=text(record.get("status_message")) or "error" if record.get("level") == "ERROR" else None,
         model=text(first(record, "model", "provided_model_name")),
         usage=_usage(record),
@@ -94,7 +102,12 @@ def _span(record: Record) -> Span:
     )
 
 
-def _score(record: Record, trace_id: str) -> Span:
+def _score(record: Record) -> Span:
+    subject = within(record, "subject")
+    named = {subject.get("kind"): subject.get("id")}
+    trace_id = text(record.get("trace_id") or named.get("trace") or first(subject, "traceId", "trace_id"))
+    if trace_id is None:
+        raise InputError("the score is of a session or an experiment, not of a trace")
     # A category has a number of its own only by a score config. Without one it is always 0.
     worded = record.get("data_type") == "CATEGORICAL" and not record.get("config_id")
     value = score(
@@ -103,7 +116,8 @@ def _score(record: Record, trace_id: str) -> Span:
     return Span(
         trace_id=trace_id,
         id=f"score {record.get('id') or record['name']}",
-        parent_id=text(record.get("observation_id")),
+        parent_id=text(record.get("observation_id") or named.get("observation")),
+        ended_at=span_time(record.get("timestamp")),
         scores=None if value is None else {str(record["name"]): value},
     )
 

@@ -1,15 +1,13 @@
 """LangSmith runs: as the SDKs send them, or as the service gives them back."""
 
-import ast
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from msgspec import convert
 
 from stopwise.core.errors import InputError
 from stopwise.core.step import Usage
-from stopwise.logs.draft import unix_time
+from stopwise.logs.times import span_time
 from stopwise.logs.traces.runs import TraceFormat
 from stopwise.logs.traces.span import Kind, Span
 from stopwise.logs.traces.values import Record, amount, decoded, first, score, text, usage_of, within
@@ -17,7 +15,7 @@ from stopwise.wire.usage import AnyUsage
 
 _KINDS = {"llm": Kind.MODEL, "tool": Kind.TOOL}
 _LISTS = ("runs", "post", "patch", "child_runs")
-_LAST_START = re.compile(r"(\d{8}T\d{6})(\d{1,6})Z[^.]*$")
+_LAST_START = re.compile(r"(\d{4})(\d\d)(\d\dT\d\d)(\d\d)(\d\d)(\d{1,6})Z[^.]*$")
 
 
 def _unpack(record: Record) -> Iterator[Record]:
@@ -47,8 +45,10 @@ def _span(record: Record) -> Span:
         id=span_id,
         parent_id=parent_id,
         name=text(record.get("name")) or "",
-        started_at=unix_time(f"{start[1]}.{start[2]}" if start else record.get("start_time")),
-        ended_at=unix_time(record.get("end_time")),
+        started_at=span_time(
+            "{}-{}-{}:{}:{}.{}".format(*start.groups()) if start else record.get("start_time")
+        ),
+        ended_at=span_time(record.get("end_time")),
         error=text(record.get("error")),
         scores=_scores(record),
     )
@@ -60,9 +60,9 @@ def _span(record: Record) -> Span:
     span.no_call = run_type not in (None, "llm")  # an update does not say its type
     if span.kind or run_type is None:
         span.input, span.output = decoded(record.get("inputs")), decoded(record.get("outputs"))
-    if span.kind is Kind.TOOL:
-        span.input = _arguments(span.input)
-    elif not span.no_call:
+    if span.kind is Kind.TOOL and within(span.input).keys() == {"input"}:
+        span.input = span.input["input"]
+    if not span.no_call:
         _describe_call(span, record, metadata)
     return span
 
@@ -104,17 +104,6 @@ def _usage(counts: Record, record: Record) -> Usage | None:
 def _provider_usage(outputs: Record) -> Usage | None:
     counts = within(first(within(outputs, "llm_output") or outputs, "token_usage", "usage"))
     return convert(counts, AnyUsage, strict=False).usage() if counts else None
-
-
-def _arguments(inputs: Any) -> Any:
-    """LangChain logs a tool's arguments as Python writes them."""
-    given = inputs["input"] if isinstance(inputs, dict) and inputs.keys() == {"input"} else None
-    if isinstance(given, str) and given.startswith("{"):
-        try:
-            return ast.literal_eval(given)
-        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-            return decoded(given)
-    return inputs
 
 
 def _scores(record: Record) -> dict[str, float]:

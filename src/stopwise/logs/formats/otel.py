@@ -1,12 +1,13 @@
-"""OpenTelemetry spans, as OTLP, Tempo, Jaeger, Zipkin, Phoenix and the SDKs' console exporters write them."""
+"""OpenTelemetry spans, as OTLP, Tempo, Jaeger, Phoenix and the SDKs' own exporters write them."""
 
 from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
 
 from stopwise.core.errors import InputError
-from stopwise.logs.draft import unix_time
-from stopwise.logs.traces.attributes import Event, describe
+from stopwise.logs.times import span_time
+from stopwise.logs.traces.attribute_messages import Event
+from stopwise.logs.traces.attributes import describe
 from stopwise.logs.traces.runs import TraceFormat
 from stopwise.logs.traces.span import Span
 from stopwise.logs.traces.values import Record, decoded, first, text, within
@@ -15,12 +16,12 @@ _ENVELOPES = (
     *("resourceSpans", "resource_spans", "batches", "scopeSpans", "scope_spans", "spans"),
     *("instrumentationLibrarySpans", "instrumentation_library_spans", "data", "traces", "trace", "result"),
 )
-_TRACE_IDS = ("traceId", "trace_id", "traceID", "context.trace_id", "TraceID")
-_SPAN_IDS = ("spanId", "span_id", "spanID", "context.span_id", "SpanID")
+_TRACE_IDS = ("traceId", "trace_id", "traceID", "context.trace_id")
+_SPAN_IDS = ("spanId", "span_id", "spanID", "context.span_id")
 _PARENT_IDS = ("parentSpanId", "parent_span_id", "parent_id", "parentId", "parentSpanID")
-_STARTS = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime", "StartTime", "timestamp")
-_ENDS = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime", "EndTime")
-_ATTRIBUTES = ("attributes", "tags", "Attributes")
+_STARTS = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime", "timestamp")
+_ENDS = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
+_ATTRIBUTES = ("attributes", "tags")
 _ERRORS = ("2", "error", "status_code_error", "statuscode.error")
 
 
@@ -34,17 +35,14 @@ def _unpack(record: Record) -> Iterator[Record]:
 
 
 def _context(record: Record) -> Record:
-    return record | within(first(record, "context", "spanContext", "SpanContext"))
+    return record | within(first(record, "context", "spanContext"))
 
 
 def _is_span(record: Record) -> bool:
     ids = _context(record)
-    named = first(ids, *_SPAN_IDS) or (
-        ("localEndpoint" in record or "attributes" in record) and record.get("id")
-    )
-    return bool(first(ids, *_TRACE_IDS) and named) and not record.keys().isdisjoint(
-        ("name", "operationName", "Name")
-    )
+    has_attributes = any(key.startswith(_ATTRIBUTES) for key in record)
+    span_id = first(ids, *_SPAN_IDS) or ("attributes" in record and record.get("id"))
+    return bool(first(ids, *_TRACE_IDS) and span_id and (has_attributes or first(record, *_STARTS[:2])))
 
 
 def _span(record: Record) -> Span:
@@ -53,21 +51,22 @@ def _span(record: Record) -> Span:
     if not trace_id or not span_id:
         raise InputError("the record is not a span: it has no trace id or no span id")
     attributes = _attributes(record)
-    if kind := record.get("span_kind"):  # Phoenix takes it out of the attributes
-        attributes.setdefault("openinference.span.kind", None if kind == "UNKNOWN" else kind)
+    kind = record.get("span_kind")  # Phoenix takes it out of the attributes
+    if kind and kind != "UNKNOWN" and "gen_ai.operation.name" not in attributes:
+        attributes.setdefault("openinference.span.kind", kind)
     started, ended = _time(first(record, *_STARTS)), _time(first(record, *_ENDS))
     if started and not ended and isinstance(record.get("duration"), int | float):
-        ended = unix_time(started + record["duration"] / 1e6)
+        ended = span_time(started + record["duration"] / 1e6)
     span = Span(
         trace_id=trace_id,
         id=span_id,
         parent_id=_id(_parent(record)),
-        name=text(first(record, "name", "operationName", "Name")) or "",
+        name=text(first(record, "name", "operationName")) or "",
         started_at=started,
         ended_at=ended,
         error=_error(record, attributes),
     )
-    events = decoded(first(record, "events", "span_events", "logs", "Events")) or ()
+    events = decoded(first(record, "events", "span_events", "logs")) or ()
     return describe(span, attributes, [_event(event) for event in events if isinstance(event, dict)])
 
 
@@ -81,29 +80,27 @@ def _id(given: Any) -> str | None:
 
 def _parent(record: Record) -> Any:
     references = [each for each in record.get("references") or () if each.get("refType") == "CHILD_OF"]
-    linked = references[0] if references else within(first(record, "parent", "parentSpanContext", "Parent"))
+    linked = references[0] if references else within(first(record, "parent", "parentSpanContext"))
     return first(record, *_PARENT_IDS) or first(linked, *_SPAN_IDS)
 
 
 def _time(when: Any) -> float | None:
-    return unix_time(when[0] + when[1] / 1e9 if isinstance(when, list) else when)
+    return span_time(when[0] + when[1] / 1e9 if isinstance(when, list) else when)
 
 
 def _error(record: Record, attributes: Record) -> str | None:
-    status = first(record, "status", "Status")
+    status = record.get("status")
     said = record | status if isinstance(status, dict) else record
-    code = first(said, "code", "status_code", "Code", "status") or attributes.get("otel.status_code")
+    code = first(said, "code", "status_code", "status") or attributes.get("otel.status_code")
     if str(code).lower() not in _ERRORS and attributes.get("error") is not True:
         return None
-    cause = first(said, "message", "description", "status_message") or attributes.get(
-        "otel.status_description"
-    )
-    return text(cause) or "error"
+    cause = first(said, "message", "description", "status_message")
+    return text(cause or attributes.get("otel.status_description")) or "error"
 
 
 def _event(event: Record) -> Event:
     fields = _flat(first(event, *_ATTRIBUTES, "fields"))
-    return str(first(event, "name", "event_name", "Name") or fields.get("event")), fields
+    return str(first(event, "name", "event_name") or fields.get("event")), fields
 
 
 def _attributes(record: Record) -> Record:
@@ -116,7 +113,7 @@ def _flat(attributes: Any, prefix: str = "") -> Record:
     """By dotted name, from a list of keys and values or from nested objects."""
     attributes = decoded(attributes) or {}
     if isinstance(attributes, list):
-        return {first(pair, "key", "Key"): _value(first(pair, "value", "Value")) for pair in attributes}
+        return {pair["key"]: _value(pair.get("value")) for pair in attributes}
     flat = {}
     for key, value in attributes.items():
         flat[prefix + key] = value
@@ -130,7 +127,7 @@ def _value(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     for kind, inner in value.items():
-        if inner is None or kind == "Type":
+        if inner is None:
             continue
         if kind.startswith("array"):
             return [_value(item) for item in inner.get("values", ())]

@@ -10,7 +10,7 @@ from stopwise.logs.formats import langfuse, langsmith, otel
 from stopwise.logs.source import Format, Source
 from stopwise.logs.tables.calls import calls_in
 from stopwise.logs.tables.cells import is_blank
-from stopwise.logs.tables.columns import columns_in
+from stopwise.logs.tables.columns import columns_in, lacking
 from stopwise.logs.tables.runs import Calls
 from stopwise.logs.traces.runs import TraceFormat, Traces
 from stopwise.logs.traces.values import Record
@@ -34,15 +34,17 @@ def _service(names: Set[str]) -> TraceFormat | None:
     return next((known for marks, known in _SERVICES if marks <= names), None)
 
 
-def _csv(data: bytes) -> tuple[Set[str], Rows] | None:
+def _csv(data: bytes, lacks: int = 0) -> tuple[Set[str], Rows] | None:
+    """Failing a whole header, one that lacks a column is taken, so that the message can name it."""
     header: set[str] = set()
 
     def is_header(names: Set[str]) -> bool:
-        header.update(names if _service(names) or columns_in(names) else ())
+        header.update(names if _service(names) or len(lacking(names)) <= lacks else ())
         return bool(header)
 
-    rows = csv_rows(data, is_header)
-    return None if rows is None else (header, rows)
+    if (rows := csv_rows(data, is_header)) is not None:
+        return header, rows
+    return None if lacks else _csv(data, lacks=1)
 
 
 def _parquet(data: bytes) -> tuple[Set[str], Rows]:
@@ -66,12 +68,10 @@ def read(source: Source) -> Iterator[Draft]:
             names, rows = _parquet(data) if data.startswith(_PARQUET) else _csv(data) or (set(), ())
             if service := _service(names):
                 _add_spans(source, traces, service, rows)
-            elif columns := columns_in(names):
-                calls.add_table(calls_in(source, columns, rows))
+            elif missing := lacking(names):
+                raise InputError(f"it is not a table of calls: it has no column for {missing[0]}")
             else:
-                raise InputError(
-                    "a table of calls needs columns for the task or run, the step or model, and tokens"
-                )
+                calls.add_table(calls_in(source, columns_in(names), rows))
     yield from calls.runs()
     yield from traces.runs()
 

@@ -10,6 +10,7 @@ from stopwise.core.step import Step, ToolCall, Usage
 from stopwise.logs.source import Source
 from stopwise.logs.tables import cells
 from stopwise.logs.tables.columns import SCORES
+from stopwise.logs.times import day_comes_first, time_in
 from stopwise.logs.traces.values import Record, score, usage_of
 
 _COUNTS = ("output", "read", "written", "written_1h", "reasoning", "total")
@@ -40,13 +41,15 @@ def calls_in(
         (line, {purpose: row[name] for purpose, name in kept if not cells.is_blank(row.get(name))})
         for line, row in rows
     ]
-    day_first = cells.day_comes_first(row.get("time") for _, row in table)
+    day_first = day_comes_first(row.get("time") for _, row in table)
     anthropic = columns.get("sent") == "input_tokens" and any(name in _ANTHROPIC for name in columns.values())
     apart = {_name(row, "model") for _, row in table if _cached_exceeds_input(row)}
     times_reported = False
-    for line, row in table:
+    table.reverse()
+    while table:  # each row's memory is freed as it becomes a call
+        line, row = table.pop()
         try:
-            ended_at = cells.time_in(row["time"], day_first) if "time" in row else None
+            ended_at = time_in(row["time"], day_first) if "time" in row else None
         except InputError as error:
             if not times_reported:
                 source.skip(f"{error.cause}; such rows count without their time", line)
@@ -74,6 +77,8 @@ def _call(row: Record, ended_at: float | None, cached_apart: bool) -> Call:
         run_id = f"{task_id}-{_name(row, 'attempt')}" if "attempt" in row else task_id
     if run_id is None:
         raise InputError("the row names no run or task")
+    if row.keys().isdisjoint(("step", "model", "sent", "total")):
+        raise InputError("the row has no step, model or tokens")
     if run_id.lower().rstrip(":") in _TOTALS and "model" not in row:
         raise InputError("the row is a total, not a call")
     tools = _TOOL_NAME.findall(_name(row, "tools") or "")

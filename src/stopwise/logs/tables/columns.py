@@ -54,11 +54,16 @@ _NAMES = {
     "result": ("tool_result", "tool_output"),
     **{name: (name,) for name in ("estimated", "claim")},
 }
+_NEEDED = {
+    "the task or run, such as task_id": ("run", "task"),
+    "the step or model of each call": ("step", "model"),
+    "tokens, such as input_tokens and output_tokens": ("sent", "uncached", "total"),
+}
 SCORES = ("resolved", "success", "passed", "correct", "score", "reward")
 
 
-def columns_in(names: Set[str]) -> dict[str, str] | None:
-    """The column for each purpose, or `None` if these are not the columns of a table of calls."""
+def columns_in(names: Set[str]) -> dict[str, str]:
+    """The column for each purpose that has one."""
     columns = {
         purpose: name
         for purpose, known in _NAMES.items()
@@ -66,7 +71,12 @@ def columns_in(names: Set[str]) -> dict[str, str] | None:
     }
     if {"input", "output", "step"} <= names | columns.keys() and not columns.keys() & {"sent", "total"}:
         columns |= {"sent": "input", "output": "output"}
+    return columns
+
+
+def lacking(names: Set[str]) -> list[str]:
+    """What keeps these from being the columns of a table of calls."""
+    columns = columns_in(names)
     if "step" not in columns and names & {"steps", "calls", "turns", "model_calls"}:
-        return None  # a row for each run
-    needed = ({"run", "task"}, {"step", "model"}, {"sent", "uncached", "total"})
-    return columns if all(columns.keys() & one_of for one_of in needed) else None
+        columns.pop("model", None)  # it has a row for each run
+    return [what for what, purposes in _NEEDED.items() if columns.keys().isdisjoint(purposes)]

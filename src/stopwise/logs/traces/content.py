@@ -4,6 +4,8 @@ A span keeps whatever its framework passed: a provider's own messages, LangChain
 parts and more. They differ mostly in names, so one tolerant reading serves all.
 """
 
+import ast
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -32,6 +34,9 @@ _KEYED = {
 _CALL_IDS = ("tool_call_id", "tool_use_id", "toolUseId", "toolCallId", "call_id", "id")
 _FINISHES = ("finish_reason", "stop_reason", "finishReason", "stopReason")
 _BLOCKS = ('[{"text"', '[{"type"', '[{"toolUse"', '[{"toolResult"', '[{"reasoningContent"')
+_MCP_RESULT = frozenset({"content", "isError", "structuredContent"})
+# Python's parser needs far more memory than its text.
+_LONGEST_REPR = 100_000
 
 
 class Said(Struct):
@@ -71,8 +76,11 @@ def latest(sent: Any) -> list[Record]:
 
 
 def arguments_in(sent: Any) -> Any:
-    """A tool span's arguments, which some frameworks wrap in a message."""
+    """A tool span's arguments, which some wrap in a message and LangChain writes as Python does."""
     value = decoded(sent)
+    if isinstance(value, str) and value.startswith("{'") and len(value) < _LONGEST_REPR:
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError):
+            return ast.literal_eval(value)
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and "role" in value[0]:
         calls = _said(value).calls
         return calls[0].arguments if calls else parsed(value[0].get("content"))
@@ -91,11 +99,7 @@ def result_in(output: Any) -> Result:
             return _result(message)
         if "tool_call_id" in message or message.get("role") == "tool":
             return next(iter(_said([message]).results), Result(None, output))
-        if isinstance(item.get("content"), list) and item.keys() <= {
-            "content",
-            "isError",
-            "structuredContent",
-        }:
+        if isinstance(item.get("content"), list) and item.keys() <= _MCP_RESULT:
             return _result(item)
     return Result(None, output if (plain := _plain(value)) is value else plain)
 
@@ -122,11 +126,7 @@ def _opened(item: Any) -> Record:
     if not isinstance(item, dict):
         return {"content": item}
     for name in _WRAPPERS:
-        if (
-            "role" not in item
-            and isinstance(inner := item.get(name), dict)
-            and item.get("type") not in _RESULTS
-        ):
+        if "role" not in item and isinstance(inner := item.get(name), dict) and _role(item) not in _RESULTS:
             outer = {key: item[key] for key in (*_FINISHES, "type") if key in item}
             if item.get("lc") and isinstance(item.get("id"), list):
                 outer["type"] = item["id"][-1]
@@ -173,7 +173,7 @@ def _from_tool(message: Record, role: str) -> bool:
 
 
 def _holds_results(message: Record) -> bool:
-    return any(isinstance(part, dict) and _typed(part).get("type") in _RESULTS for part in _parts(message))
+    return any(isinstance(part, dict) and _role(_typed(part)) in _RESULTS for part in _parts(message))
 
 
 def _parts(message: Record) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct
@@ -28,7 +29,7 @@ class TraceFormat(Struct, frozen=True, kw_only=True):
 
     def _recognises(self, record: Record) -> bool:
         try:
-            return self.is_span(next(iter(self.unpack(record)), {}))
+            return any(map(self.is_span, islice(self.unpack(record), 10)))
         except (TypeError, ValueError, LookupError, AttributeError, RecursionError):
             return False
 
@@ -88,7 +89,7 @@ def runs_of(source: Source, run_id: str, spans: Collection[Span], key: str | Non
 
 def _find_tools_by_name(spans: list[Span]) -> None:
     """Where no span is marked as a tool's, a plain one with the name that a model asked for is."""
-    plain = [span for span in spans if span.kind is None and span.output is not None]
+    plain = [span for span in spans if span.kind is None and (span.input or span.output) is not None]
     if plain and all(span.kind is not Kind.TOOL for span in spans):
         replies = [reply_in(span.output) for span in spans if span.kind is Kind.MODEL]
         asked = {call.name for reply in replies for call in reply.calls}
@@ -98,12 +99,13 @@ def _find_tools_by_name(spans: list[Span]) -> None:
 
 
 def _describe(draft: Draft, ordered: list[Span]) -> None:
-    """What a span nearer to the root says wins."""
+    """What a span nearer to the root says wins and, of two scores, the later."""
     run = draft.run
     run.started_at = min((span.started_at for span in ordered if span.started_at), default=None)
     tasks = [span.task_id for span in ordered] + [span.conversation_id for span in ordered]
     run.task_id = next(filter(None, tasks), "")
     run.workflow = next((span.workflow for span in ordered if span.workflow), None)
     run.cut_short = any(span.cut_short for span in ordered)
-    for span in reversed(ordered):
+    scored = [span for span in reversed(ordered) if span.scores]
+    for span in sorted(scored, key=lambda span: (span.parent_id is None, span.ended_at or 0)):
         run.scores |= span.scores or {}

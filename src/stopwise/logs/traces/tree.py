@@ -51,7 +51,7 @@ class _Below(Struct):
     tokens: int = 0
     """Of all the calls below a span."""
     calls: list[Span] = []
-    """Those that it may stand for: not a tool's or a sub-agent's, which can run while a model span is open."""
+    """Those that it may stand for. A tool or a sub-agent can run inside a model's span, and is apart."""
     have_usage: bool = False
 
     def take_calls(self, other: "_Below") -> None:
