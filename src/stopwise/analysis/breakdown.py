@@ -63,21 +63,17 @@ class Point(Struct, frozen=True, kw_only=True):
     """The share of resolved runs for which this is the last step needed."""
 
 
-def profile(
-    step: Column, amounts: Mapping[str, Column], needed: Column, runs: Column | None = None
-) -> list[Point]:
-    """Means of `STAGES` and `spend` by step. A row counts for one run, or for as many as `runs` gives."""
-    width = -(-int(step.max(initial=1)) // MOST_PROFILE_POINTS)
-    place = np.maximum(step.astype(np.intp) - 1, 0) // width
+def profile(runs: Column, sums: Mapping[str, Column], needed: Column) -> list[Point]:
+    """From the runs that take each step, from step 1, and their sums of `STAGES` and `spend` at it."""
+    width = max(-(-len(runs) // MOST_PROFILE_POINTS), 1)
+    place = np.arange(len(runs)) // width
     calls = np.bincount(place, runs)
-    opening = (step - 1) % width == 0
-    reached = np.bincount(place, opening if runs is None else opening * runs)
-    sums = {name: np.bincount(place, each if runs is None else each * runs) for name, each in amounts.items()}
+    sums = {name: np.bincount(place, each) for name, each in sums.items()}
     last = np.bincount((needed[needed > 0] - 1) // width, minlength=len(calls))
     return [
         Point(
             step=index * width + 1,
-            runs=int(reached[index]),
+            runs=int(runs[index * width : (index + 1) * width].max()),
             last_needed_share=ratio(last[index], len(needed)),
             **{name: float(each[index] / calls[index]) for name, each in sums.items()},
         )

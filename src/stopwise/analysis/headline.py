@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from enum import IntEnum
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
@@ -25,6 +25,10 @@ class Result(IntEnum):
     UNRESOLVED = 1
     CUT_SHORT = 2
     RESOLVED = 3
+
+    @property
+    def key(self) -> str:
+        return self.name.lower()
 
     @classmethod
     def of(cls, run: LoggedRun) -> "Result":
@@ -80,6 +84,14 @@ class Runs(Struct, kw_only=True):
             tokens=np.array([spend.tokens for spend in spends], float),
             estimated=any(spend.estimated for spend in spends),
         )
+
+    @property
+    def unit(self) -> Literal["usd", "tokens"]:
+        return "tokens" if np.isnan(self.cost_usd).any() else "usd"
+
+    @property
+    def spend(self) -> Column:
+        return self.cost_usd if self.unit == "usd" else self.tokens
 
     def per_task(self, amounts: Column) -> Column:
         return np.bincount(self.task, amounts)

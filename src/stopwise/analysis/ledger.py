@@ -1,20 +1,23 @@
-"""Every step of some runs as columns. Each column is taken from the steps when it is first needed."""
+"""The steps of some runs as columns. Each column is taken from the steps when it is first needed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from stopwise.analysis.headline import Column, Runs
+from stopwise.analysis.headline import Column
 from stopwise.core.phase import phase_of
 from stopwise.core.signals import Signals
 from stopwise.logs.run import LoggedRun
 
+USAGE = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 DAY_SECONDS = 86_400
+# So many steps stay in the processor's cache from one column to the next, and keep memory flat.
+BATCH_STEPS = 4000
 # A result's tokens are only estimated, and agents that keep their history still cut a long result at times.
 KEPT_OF_A_RESULT = 0.5
 MOST_STEPS_THAT_DROP = 0.2
@@ -27,48 +30,74 @@ class Names:
         rows = list(names)
         self.distinct = list(dict.fromkeys(rows))
         numbers = {name: number for number, name in enumerate(self.distinct)}
-        self.numbers: Column = np.fromiter(map(numbers.__getitem__, rows), np.int32, len(rows))
+        self.numbers: Column = np.fromiter(map(numbers.__getitem__, rows), np.intp, len(rows))
 
     def taken(self, rows: Column) -> "Names":
         picked = Names(self.distinct)
         picked.numbers = self.numbers[rows]
         return picked
 
-    def sums(self, amounts: Column | None = None) -> Column:
-        return np.bincount(self.numbers, amounts, len(self.distinct))
+    def sums(self, *columns: Column | None) -> Column:
+        """A row for each name, with the sum of each column. `None` counts the name's rows."""
+        return np.stack([np.bincount(self.numbers, each, len(self.distinct)) for each in columns], 1)
+
+
+class Totals(dict[str | None, Column]):
+    """Sums by name, over many batches."""
+
+    def add(self, names: Names, *columns: Column | None) -> None:
+        for name, row in zip(names.distinct, names.sums(*columns), strict=True):
+            self[name] = self.get(name, 0) + row
+
+
+class Calls:
+    """The tool calls of some steps, as columns."""
+
+    def __init__(self, steps: Sequence[Signals]) -> None:
+        batches = list(map(attrgetter("calls"), steps))
+        self._calls = list(chain.from_iterable(batches))
+        self.step: Column = np.repeat(np.arange(len(steps)), np.fromiter(map(len, batches), np.intp))
+        self.tools = Names(map(attrgetter("tool"), self._calls))
+        self.tokens = self["result_tokens"]
+        self.tokens_by_step: Column = np.bincount(self.step, self.tokens, len(steps))
+
+    def __getitem__(self, field: str) -> Column:
+        return np.fromiter(map(attrgetter(field), self._calls), float, len(self._calls))
 
 
 class Ledger:
     """The runs' own steps come first, in order, and then those of their sub-agents."""
 
-    def __init__(self, runs: Sequence[LoggedRun]) -> None:
-        self.logged = runs
-        self.runs = Runs.of(runs)
-        self.unit: Literal["usd", "tokens"] = "tokens" if np.isnan(self.runs.cost_usd).any() else "usd"
-        self.run_spend = self.runs.cost_usd if self.unit == "usd" else self.runs.tokens
-
+    def __init__(self, runs: Sequence[LoggedRun], unit: str = "usd") -> None:
+        self.runs, self.unit = runs, unit
         below = [
             (index, run) for index, top in enumerate(runs) for child in top.children for run in child.family()
         ]
         self.agents = [*runs, *(run for _, run in below)]
         self.steps: list[Signals] = list(chain.from_iterable(agent.steps for agent in self.agents))
         lengths = np.array([len(agent.steps) for agent in self.agents], np.intp)
-        self.agent: Column = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-        self.run: Column = np.array([*range(len(runs)), *(index for index, _ in below)], np.int32)[self.agent]
+        self.agent: Column = np.repeat(np.arange(len(lengths)), lengths)
+        self.run: Column = np.array([*range(len(runs)), *(index for index, _ in below)], np.intp)[self.agent]
         self.own = slice(0, int(lengths[: len(runs)].sum()))
-        self._firsts = (np.cumsum(lengths) - lengths)[lengths > 0]
         self._columns: dict[str, Column] = {}
 
+    @classmethod
+    def batches(cls, runs: Sequence[LoggedRun], unit: str = "usd") -> Iterator["Ledger"]:
+        """Whole runs, a few at a time."""
+        start = steps = 0
+        for end, run in enumerate(runs, 1):
+            steps += len(run.steps)
+            if steps >= BATCH_STEPS or end == len(runs):
+                yield cls(runs[start:end], unit)
+                start, steps = end, 0
+
     def __getitem__(self, field: str) -> Column:
+        """A field of `Signals`, such as `usage.input_tokens`."""
         if field not in self._columns:
-            self._columns[field] = self.column(field)
+            self._columns[field] = np.fromiter(map(attrgetter(field), self.steps), float, len(self.steps))
         return self._columns[field]
 
-    def column(self, field: str) -> Column:
-        """A field of `Signals`, such as `usage.input_tokens`, for one use."""
-        return np.fromiter(map(attrgetter(field), self.steps), float, len(self.steps))
-
-    @property
+    @cached_property
     def tokens(self) -> Column:
         tokens: Column = self["usage.input_tokens"] + self["usage.output_tokens"]
         return tokens
@@ -79,14 +108,23 @@ class Ledger:
         return self["step_cost_usd"] if self.unit == "usd" else self.tokens
 
     @cached_property
+    def stages(self) -> dict[str, Column]:
+        prefix, tool_output = self["prefix_tokens"], self["tool_output_tokens"]
+        return {
+            "prefix_tokens": prefix,
+            "history_tokens": self["usage.input_tokens"] - prefix - tool_output,
+            "tool_output_tokens": tool_output,
+            "output_tokens": self["usage.output_tokens"],
+        }
+
+    @cached_property
     def fresh(self) -> Column:
         """Whether a step starts from a new context: it is an agent's first, or follows a compaction."""
-        fresh = self.column("after_compaction").astype(bool)
-        fresh[self._firsts] = True
+        fresh: Column = (np.diff(self.agent, prepend=-1) > 0) | (self["after_compaction"] > 0)
         return fresh
 
     @cached_property
-    def calls(self) -> "Calls":
+    def calls(self) -> Calls:
         return Calls(self.steps)
 
     @cached_property
@@ -96,42 +134,23 @@ class Ledger:
         dropped = ~self.fresh & (growth < KEPT_OF_A_RESULT * before(self.calls.tokens_by_step))
         later_steps = np.bincount(self.agent, ~self.fresh)
         keeps: Column = np.bincount(self.agent, dropped) <= MOST_STEPS_THAT_DROP * later_steps
-        return keeps[self.agent]
+        return keeps.take(self.agent)
 
     @cached_property
     def models(self) -> Names:
         return Names(map(attrgetter("model"), self.steps))
 
-    @cached_property
+    @property
     def phases(self) -> Names:
-        return Names(map(phase_of, self.steps))
+        return Names(map(str, map(phase_of, self.steps)))
 
-    @cached_property
+    @property
     def days(self) -> Names:
         """In UTC. A step with no time of its own belongs to the day on which its run began."""
-        began = np.array([run.started_at for run in self.logged], float)[self.run]
+        began = np.array([run.started_at for run in self.runs], float)[self.run]
         times = np.where(np.isnan(self["ended_at"]), began, self["ended_at"])
-        days, rows = np.unique(times // DAY_SECONDS, return_inverse=True)
+        days, rows = np.unique(np.floor(times / DAY_SECONDS), return_inverse=True)
         return Names(day_of(day * DAY_SECONDS) for day in days.tolist()).taken(rows)
-
-
-class Calls:
-    """The tool calls of some steps, as columns."""
-
-    def __init__(self, steps: Sequence[Signals]) -> None:
-        batches = list(map(attrgetter("calls"), steps))
-        self._calls = list(chain.from_iterable(batches))
-        self.step: Column = np.repeat(
-            np.arange(len(steps)), np.fromiter(map(len, batches), np.intp, len(steps))
-        )
-        self.tokens = self.column("result_tokens")
-        self.tokens_by_step: Column = np.bincount(self.step, self.tokens, len(steps))
-
-    def column(self, field: str) -> Column:
-        return np.fromiter(map(attrgetter(field), self._calls), float, len(self._calls))
-
-    def tools(self) -> Names:
-        return Names(map(attrgetter("tool"), self._calls))
 
 
 def day_of(time: Any) -> str | None:

@@ -2,11 +2,13 @@
 
 import argparse
 import shlex
+from collections.abc import Callable
 
 from stopwise.analysis.auditing import GROUPINGS, audit
 from stopwise.cli.inputs import add_input_arguments, read_inputs
 from stopwise.cli.page import add_page_arguments
 from stopwise.core.errors import InputError
+from stopwise.logs import Logs
 from stopwise.report.audit import print_audit
 from stopwise.report.parts import input_notes
 from stopwise.report.terminal import print_json
@@ -26,17 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.with_text and (args.costs_only or not args.html):
         raise InputError("--with-text needs --html, and cannot go with --costs-only")
-    exports = {path: frame for frame in ("steps", "runs") if (path := getattr(args, f"export_{frame}"))}
-    if exports:
-        from stopwise.analysis import frames
-
-        for path in exports:  # before the reading, which can be long
-            frames.file_kind(path)
-
+    export = _exporter(args) if args.export_steps or args.export_runs else None
     logs = read_inputs(args, costs_only=args.costs_only, keep_text=args.with_text)
     result = audit(logs, by=args.by, costs_only=args.costs_only)
-    for path, frame in exports.items():
-        frames.write_frame(frames.steps_frame(logs) if frame == "steps" else frames.runs_frame(logs), path)
+    if export:
+        export(logs)
     if args.html:
         from stopwise.report.page import write_audit_page
 
@@ -46,6 +42,25 @@ def run(args: argparse.Namespace) -> int:
     else:
         print_audit(result, input_notes(logs), _input_words(args))
     return 0
+
+
+def _exporter(args: argparse.Namespace) -> Callable[[Logs], None]:
+    """The files' names are checked now, since the reading can be long."""
+    from stopwise.analysis.frames import check_target, runs_frame, steps_frame, write_frame
+
+    asked = [
+        (path, frame)
+        for path, frame in ((args.export_steps, steps_frame), (args.export_runs, runs_frame))
+        if path
+    ]
+    for path, frame in asked:
+        check_target(path, frame(Logs(runs=[])).columns)
+
+    def export(logs: Logs) -> None:
+        for path, frame in asked:
+            write_frame(frame(logs), path)
+
+    return export
 
 
 def _input_words(args: argparse.Namespace) -> str:

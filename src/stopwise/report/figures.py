@@ -44,6 +44,7 @@ def share(part: float | None, estimated: bool = False) -> str:
     """A percentage that is 0% or 100% only when it is exactly so."""
     if part is None:
         return UNKNOWN
+    part = round(part, 10) + 0  # sums of shares miss 0 and 1 by a hair
     if part in (0, 1):
         return _marked(f"{part:.0%}", estimated)
     return _marked(

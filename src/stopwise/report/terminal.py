@@ -81,7 +81,7 @@ def print_json(result: object) -> None:
     """One JSON object from dicts, lists, structs and numpy values. NaN becomes null."""
     plain = msgspec.to_builtins(result, enc_hook=lambda value: value.tolist(), str_keys=True)
     # The standard library escapes all that is not ASCII, so the output is safe on any terminal.
-    sys.stdout.write(msgspec.json.format(json.dumps(_finite(plain))) + "\n")
+    print(json.dumps(_finite(plain), indent=2 if sys.stdout.isatty() else None))
 
 
 def _finite(value: object) -> object:

@@ -1,21 +1,22 @@
 """Where the money went, from logs."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from operator import attrgetter
+from statistics import mode
 
 import numpy as np
 from msgspec import structs
 
-from stopwise.analysis.auditing.attribution import attribute
-from stopwise.analysis.auditing.caching import caching
+from stopwise.analysis.auditing.attribution import Attribution
+from stopwise.analysis.auditing.caching import CacheTally
 from stopwise.analysis.auditing.changes import changes
 from stopwise.analysis.auditing.policies import try_policies
 from stopwise.analysis.auditing.rates import Rates
 from stopwise.analysis.auditing.result import Audit, Claims, RunCost
-from stopwise.analysis.auditing.tools import tool_costs
-from stopwise.analysis.breakdown import Split, Spread, profile
-from stopwise.analysis.headline import Result, known, needed_steps, spent_by
+from stopwise.analysis.auditing.steps import StepTally
+from stopwise.analysis.auditing.tools import ToolTally
+from stopwise.analysis.breakdown import Split, Spread
+from stopwise.analysis.headline import Result, Runs, known, needed_steps, spent_by
 from stopwise.analysis.ledger import Ledger, day_of
 from stopwise.core.errors import InputError
 from stopwise.core.events import Verified
@@ -27,9 +28,7 @@ __all__ = ["GROUPINGS", "Audit", "audit"]
 MOST_COSTLIEST = 10
 UNNAMED = "(not logged)"
 GROUPINGS: dict[str, Callable[[LoggedRun], str | None]] = {
-    "model": lambda run: max(
-        models := Counter(map(attrgetter("model"), run.steps)), key=models.__getitem__, default=None
-    ),
+    "model": lambda run: mode([step.model for step in run.steps] or [None]),
     "workflow": lambda run: run.workflow,
     "day": lambda run: day_of(run.started_at or next((step.ended_at for step in run.steps), None)),
 }
@@ -53,79 +52,73 @@ def audit(logs: Logs, *, by: str | None = None, costs_only: bool = False) -> Aud
         for name in sorted(groups)
     }
 
-    ledger = Ledger(logs.runs)
-    costs = _costs(logs, ledger, audits, phases=not costs_only)
-    return costs if costs_only else _in_full(costs, logs, ledger)
+    runs = Runs.of(logs.runs)
+    parts, steps = Attribution(phases=not costs_only), StepTally(logs.runs)
+    tools, cache = ToolTally(), CacheTally()
+    for ledger in Ledger.batches(logs.runs, runs.unit):
+        parts.add(ledger)
+        if ledger.steps and not costs_only:
+            rates = Rates(ledger, logs.prices)
+            steps.add(ledger)
+            tools.add(ledger, rates)
+            cache.add(ledger, rates)
+    costs = _costs(logs, runs, parts, audits)
+    if costs_only:
+        return costs
+    trials, tool_costs, caching = try_policies(logs.runs, runs), tools.result(costs.spend), cache.result()
+    return structs.replace(
+        costs,
+        profile=steps.profile(),
+        stage_tokens=steps.stage_tokens,
+        tools=tool_costs,
+        caching=caching,
+        claims=_claims(logs.runs),
+        loops=trials.loops,
+        policies=trials.policies,
+        tail=trials.tail,
+        changes=changes(costs.spend, costs.split, trials, caching, tool_costs),
+    )
 
 
-def _costs(logs: Logs, ledger: Ledger, groups: dict[str, Audit], *, phases: bool) -> Audit:
-    runs, spend = ledger.runs, ledger.run_spend
+def _costs(logs: Logs, runs: Runs, parts: Attribution, groups: dict[str, Audit]) -> Audit:
+    spend, cost = runs.spend, known(runs.cost_usd.sum())
     seconds = runs.per_task(np.array([run.spent.seconds for run in logs.runs], float))
     needed_spend = None
     if any(run.resolved and run.needed_steps for run in logs.runs):
-        amount = attrgetter("cost_usd" if ledger.unit == "usd" else "tokens")
+        amount = attrgetter("cost_usd" if runs.unit == "usd" else "tokens")
         needed_spend = np.array([amount(spent_by(run, needed_steps(run))) for run in logs.runs], float)
-    cost = known(runs.cost_usd.sum())
+    costliest = [
+        RunCost(
+            logs.runs[index].run_id,
+            logs.runs[index].spent.steps,
+            float(spend[index]),
+            Result(runs.result[index]).key,
+        )
+        for index in np.argsort(-spend, kind="stable")[:MOST_COSTLIEST].tolist()
+    ]
     return Audit(
         **structs.asdict(runs.headline()),
         runs=len(logs.runs),
         resolved_runs=int((runs.result == Result.RESOLVED).sum()),
         unresolved_runs=int((runs.result == Result.UNRESOLVED).sum()),
-        steps=len(ledger.steps),
-        input_tokens=int(ledger["usage.input_tokens"].sum()),
-        cache_read_tokens=int(ledger["usage.cache_read_tokens"].sum()),
-        cache_write_tokens=int(ledger["usage.cache_write_tokens"].sum()),
-        output_tokens=int(ledger["usage.output_tokens"].sum()),
+        steps=int(parts.steps.sum()),
+        input_tokens=parts.usage["input_tokens"],
+        cache_read_tokens=parts.usage["cache_read_tokens"],
+        cache_write_tokens=parts.usage["cache_write_tokens"],
+        output_tokens=parts.usage["output_tokens"],
         cost_usd=cost,
-        priced_cost_usd=float(np.nansum(ledger["step_cost_usd"])) if cost is None else cost,
-        spend_unit=ledger.unit,
+        priced_cost_usd=parts.priced_cost_usd if cost is None else cost,
+        spend_unit=runs.unit,
         spend=float(spend.sum()),
         task_spend=Spread.of(runs.per_task(spend)),
         task_seconds=Spread.of(seconds[~np.isnan(seconds)]),
         split=Split.of(runs.result, spend, needed_spend),
-        attribution=attribute(ledger, phases=phases),
-        costliest=[
-            RunCost(
-                run_id=logs.runs[index].run_id,
-                steps=logs.runs[index].spent.steps,
-                spend=float(spend[index]),
-                result=Result(runs.result[index]).name.lower(),
-            )
-            for index in np.argsort(-spend, kind="stable")[:MOST_COSTLIEST].tolist()
-        ],
+        attribution=parts.parts(logs.runs, runs),
+        costliest=costliest,
         skipped=logs.skipped,
         unmatched_labels=logs.unmatched_labels,
         duplicates=logs.duplicates,
         groups=groups,
-    )
-
-
-def _in_full(costs: Audit, logs: Logs, ledger: Ledger) -> Audit:
-    trials = try_policies(logs.runs, ledger.runs)
-    rates = Rates(ledger, logs.prices)
-    tools, cache = tool_costs(ledger, rates), caching(ledger, rates)
-    prefix, tool_output = ledger["prefix_tokens"], ledger["tool_output_tokens"]
-    stages = {
-        "prefix_tokens": prefix,
-        "history_tokens": ledger["usage.input_tokens"] - prefix - tool_output,
-        "tool_output_tokens": tool_output,
-        "output_tokens": ledger["usage.output_tokens"],
-    }
-    return structs.replace(
-        costs,
-        profile=profile(
-            ledger.column("steps")[ledger.own],
-            {name: amounts[ledger.own] for name, amounts in (stages | {"spend": ledger.spend}).items()},
-            np.array([needed_steps(run) for run in logs.runs if run.resolved], np.intp),
-        ),
-        stage_tokens={name: int(amounts.sum()) for name, amounts in stages.items()},
-        tools=tools,
-        caching=cache,
-        claims=_claims(logs.runs),
-        loops=trials.loops,
-        policies=trials.policies,
-        tail=trials.tail,
-        changes=changes(costs.spend, costs.split, trials, cache, tools),
     )
 
 

@@ -63,7 +63,7 @@ def try_policies(logged: Sequence[LoggedRun], runs: Runs) -> Trials:
             step=int(swept.stopped_after[-1, index]),
             steps=logged[index].spent.steps,
             spend_after=float(swept.saved[-1, index]),
-            result=Result(runs.result[index]).name.lower(),
+            result=Result(runs.result[index]).key,
         )
         for index in np.flatnonzero(swept.stopped_after[-1] != FINISHES).tolist()
         if (rule := swept.rule(-1, index) or "") in {rule.name for rule in _LOOP_RULES}
@@ -128,11 +128,10 @@ def _caps(lengths: Column, p95: int) -> list[int]:
 
 
 def _spend_caps(runs: Runs) -> dict[tuple[str, str, int | None], PolicyData]:
-    priced = not np.isnan(runs.cost_usd).any()
-    spends = np.percentile(runs.cost_usd if priced else runs.tokens, SPEND_CAP_PERCENTILES)
+    spends = np.percentile(runs.spend, SPEND_CAP_PERCENTILES)
     caps = sorted({float(f"{spend:.2g}") for spend in spends if spend > 0})
-    if priced:
-        texts = {np.format_float_positional(cap, trim="-"): cap for cap in caps}
+    if runs.unit == "usd":
+        texts = {np.format_float_positional(cap, min_digits=2): cap for cap in caps}
         return {
             (f"${text} cap", f"--max-cost {text}", None): PolicyData(MaxCost(cap))
             for text, cap in texts.items()

@@ -19,42 +19,30 @@ class Rates:
     """
 
     def __init__(self, ledger: Ledger, prices: Prices) -> None:
-        self._model = ledger.models.numbers
-        self._table = np.ones((len(_ONE_OF_EACH), len(ledger.models.distinct)))
-        listed = np.zeros(len(ledger.models.distinct), bool)
-        _, firsts = np.unique(self._model, return_index=True)
-        for number, row in enumerate(firsts.tolist() if ledger.unit == "usd" else ()):
+        model = ledger.models.numbers
+        table = np.ones((len(ledger.models.distinct), len(_ONE_OF_EACH)))
+        listed = np.zeros(len(table), bool)
+        for number, row in enumerate(np.unique(model, return_index=True)[1] if ledger.unit == "usd" else ()):
             step = ledger.steps[row]
             if step.model and (price := prices.price(step.model, step.usage.input_tokens, step.ended_at)):
-                self._table[:, number] = [price.cost(usage) - price.per_call for usage in _ONE_OF_EACH]
+                table[number] = [price.cost(usage) - price.per_call for usage in _ONE_OF_EACH]
                 listed[number] = True
-        self.listed: Column = listed[self._model]
+        self.listed: Column = listed[model]
 
-        read, written = ledger["usage.cache_read_tokens"], ledger["usage.cache_write_tokens"]
-        for_an_hour = ledger.column("usage.cache_write_1h_tokens")
-        fresh, reading, writing, writing_1h, output = self._table
-        uncached = np.maximum(ledger["usage.input_tokens"] - read - written, 0) * fresh[self._model]
-        uncached += (written - for_an_hour) * writing[self._model] + for_an_hour * writing_1h[self._model]
-        whole = uncached + read * reading[self._model] + ledger["usage.output_tokens"] * output[self._model]
-        self._scale = divide(ledger.spend, whole)
-        self.uncached: Column = divide(uncached * self._scale, ledger["usage.input_tokens"] - read)
+        sent, read = ledger["usage.input_tokens"], ledger["usage.cache_read_tokens"]
+        written, for_an_hour = ledger["usage.cache_write_tokens"], ledger["usage.cache_write_1h_tokens"]
+        fresh, reading, writing, writing_1h, output = table[model].T
+        uncached = (
+            np.maximum(sent - read - written, 0) * fresh
+            + (written - for_an_hour) * writing
+            + for_an_hour * writing_1h
+        )
+        scale = divide(ledger.spend, uncached + read * reading + ledger["usage.output_tokens"] * output)
+        self.fresh: Column = fresh * scale
+        self.read: Column = reading * scale
+        self.write: Column = writing * scale
+        self.uncached: Column = divide(uncached * scale, sent - read)
         """What the step paid for a token that it did not read from the cache, writes included."""
-
-    @property
-    def fresh(self) -> Column:
-        return self._rate(0)
-
-    @property
-    def read(self) -> Column:
-        return self._rate(1)
-
-    @property
-    def write(self) -> Column:
-        return self._rate(2)
-
-    def _rate(self, kind: int) -> Column:
-        rate: Column = self._table[kind][self._model] * self._scale
-        return rate
 
 
 def divide(part: Column, whole: Column) -> Column:

@@ -23,7 +23,7 @@ class Claims(Struct, frozen=True, kw_only=True):
     refused: int
 
 
-class RunCost(Struct, frozen=True, kw_only=True):
+class RunCost(Struct, frozen=True):
     run_id: str
     steps: int
     spend: float

@@ -5,10 +5,10 @@ from msgspec import Struct
 
 from stopwise.analysis.auditing.rates import Rates, divide
 from stopwise.analysis.headline import Column, ratio
-from stopwise.analysis.ledger import Ledger
+from stopwise.analysis.ledger import Ledger, Totals
 
 
-class ToolCost(Struct, frozen=True, kw_only=True):
+class ToolCost(Struct, frozen=True):
     """Tokens and spend are estimates, since logs give a result's size but not its tokens."""
 
     tool: str
@@ -22,30 +22,30 @@ class ToolCost(Struct, frozen=True, kw_only=True):
     """The part of `spend` that went on lines or chunks which were in the context already."""
 
 
-def tool_costs(ledger: Ledger, rates: Rates) -> list[ToolCost]:
-    calls = ledger.calls
-    if not len(calls.step):
-        return []
-    spend = calls.tokens * _spend_per_token(ledger, rates, calls.tokens_by_step)[calls.step]
-    chunks = calls.column("chunks")
-    seen_share = divide(chunks - calls.column("new_chunks"), chunks) * ledger.appends[calls.step]
-    tools = calls.tools()
-    counts, errors, tokens, seen, spend = map(
-        tools.sums, (None, calls.column("error"), calls.tokens, spend * seen_share, spend)
-    )
-    total = ledger.run_spend.sum()
-    return [
-        ToolCost(
-            tool=tools.distinct[index],
-            calls=int(counts[index]),
-            errors=int(errors[index]),
-            result_tokens=int(tokens[index]),
-            spend=float(spend[index]),
-            share=ratio(spend[index], total),
-            seen_spend=float(seen[index]),
-        )
-        for index in np.argsort(-spend, kind="stable").tolist()
-    ]
+class ToolTally:
+    def __init__(self) -> None:
+        self._totals = Totals()
+
+    def add(self, ledger: Ledger, rates: Rates) -> None:
+        calls = ledger.calls
+        spend = calls.tokens * _spend_per_token(ledger, rates, calls.tokens_by_step)[calls.step]
+        seen = divide(calls["chunks"] - calls["new_chunks"], calls["chunks"]) * ledger.appends[calls.step]
+        self._totals.add(calls.tools, None, calls["error"], calls.tokens, spend, spend * seen)
+
+    def result(self, whole: float) -> list[ToolCost]:
+        tools = [
+            ToolCost(
+                str(tool),
+                int(calls),
+                int(errors),
+                int(tokens),
+                float(spend),
+                ratio(spend, whole),
+                float(seen),
+            )
+            for tool, (calls, errors, tokens, spend, seen) in self._totals.items()
+        ]
+        return sorted(tools, key=lambda tool: -tool.spend)
 
 
 def _spend_per_token(ledger: Ledger, rates: Rates, results: Column) -> Column:

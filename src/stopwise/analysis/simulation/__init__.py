@@ -101,9 +101,6 @@ class _World:
 
     def profile(self) -> list[Point]:
         ended = np.bincount(self.baseline.steps, minlength=len(self.calls.number) + 1)[1:]
-        return profile(
-            self.calls.number,
-            {**self.calls.stages, "spend": self.calls.cost},
-            self.baseline.needed[self.baseline.ending == Ending.RESOLVED],
-            runs=np.cumsum(ended[::-1])[::-1],
-        )
+        runs = np.cumsum(ended[::-1])[::-1]
+        sums = {name: each * runs for name, each in (self.calls.stages | {"spend": self.calls.cost}).items()}
+        return profile(runs, sums, self.baseline.needed[self.baseline.ending == Ending.RESOLVED])

@@ -133,5 +133,5 @@ def _conduct(audit: Audit) -> Iterator[str]:
         resolved = sum(loop.result == "resolved" for loop in audit.loops)
         still = f"; {resolved:,} of them still resolved" if resolved else ""
         yield f"{counted(len(audit.loops), 'run')} looped, and spent {after} after the loop showed{still}."
-    elif audit.loops is not None:
+    elif audit.tools:  # a log without tool calls could not show a loop
         yield "No run looped."

@@ -38,12 +38,13 @@ def write_audit_page(
     path: StrPath, logs: Logs, result: Audit, inputs: str = "PATH", *, with_text: bool = False
 ) -> None:
     """`inputs` stands for the logs in suggested commands. `with_text` needs logs read with `keep_text`."""
+    lead, said = headline_sentence(result), findings(result)
     page = Page(
         command="audit",
         title=f"Where {money(result, result.spend)} went",
         subtitle=_scope(result),
         tiles=[("Median cost of a task", money(result, result.task_spend.p50)), *_tiles(result)],
-        findings=[headline_sentence(result), *findings(result)],
+        findings=[*said, lead] if result.resolution_rate is None else [lead, *said],
         advice=advice(result, inputs),
         advice_note=OVERLAP * any(change.policy for change in result.changes or ()),
         lead_tables=[tables.comparison(result)] if result.groups else [],

@@ -10,17 +10,29 @@ from stopwise.analysis.breakdown import Tried
 from stopwise.analysis.simulation import Simulation
 from stopwise.report.page.plot import Chart
 from stopwise.report.page.policy_charts import Trade, cap_sweep, endings, frontier
-from stopwise.report.page.spend_charts import cost_by_step, tokens_by_stage, where_it_went
+from stopwise.report.page.spend_charts import (
+    cost_by_step,
+    spend_by_day,
+    tokens_by_stage,
+    where_it_went,
+    where_it_went_by,
+)
 
 MOST_MARKED = 5
+FEWEST_DAYS = 3
 
 
 def audit_charts(audit: Audit, chosen: Sequence[Tried] = (), trades: Chart | None = None) -> list[Chart]:
     """`chosen` are the policies that the page is about. They put the charts of policies first."""
     unit, estimated = audit.spend_unit, audit.estimated
     spend = [where_it_went(audit.split, audit.spend, unit, estimated)]
+    if audit.resolution_rate is None:
+        what = "phase" if "phase" in audit.attribution else "model"
+        spend = [where_it_went_by(what, audit.attribution[what], audit.spend, unit, estimated)]
+    days = [day for day in audit.attribution["day"] if day.name]
+    by_day = [spend_by_day(days, audit.spend, unit, estimated)] if len(days) >= FEWEST_DAYS else []
     if not (audit.profile and audit.policies and audit.tail):
-        return spend
+        return [*by_day, *spend]
     spend[:0] = tokens_by_stage(audit.profile, estimated), cost_by_step(audit.profile, unit, estimated)
 
     caps = [policy for policy in audit.policies if policy.max_steps]
@@ -39,7 +51,7 @@ def audit_charts(audit: Audit, chosen: Sequence[Tried] = (), trades: Chart | Non
         {"Step caps": _trades(caps), "Spend caps": _trades(spend_caps)}, _trades(marked), estimated
     )
     last = [trades] if trades else []
-    return [*last, ends, sweep, *spend[::-1]] if chosen else [*spend, sweep, ends, *last]
+    return [*last, ends, sweep, *spend[::-1]] if chosen else [*spend, sweep, ends, *last, *by_day]
 
 
 def simulation_charts(result: Simulation) -> list[Chart]:

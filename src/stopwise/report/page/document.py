@@ -18,6 +18,7 @@ from stopwise.report.text import printable
 from stopwise.wire.files import StrPath, replacing
 
 _FIGURE = re.compile(r"(~?\$[\d,.]*\d|~?\b[\d.]{1,6}(?:%|[kMBT]? tokens))")
+_URL = re.compile(r"(?<=://)(?:[^/\s]*@)?([^?\s]*)(?:\?[^\s']*)?")
 
 
 class Page(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,6 +52,7 @@ def write(path: StrPath, page: Page) -> None:
     }
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, finalize=_finished)
     environment.filters["around_figures"] = _FIGURE.split
+    environment.filters["without_logins"] = _without_logins
     text = environment.from_string((own / "page.html").read_text("utf-8")).render(
         page=page,
         style=Markup((own / "page.css").read_text("utf-8")),
@@ -62,6 +64,11 @@ def write(path: StrPath, page: Page) -> None:
     )
     with replacing(path) as scratch:
         scratch.write_bytes(text.encode())
+
+
+def _without_logins(text: str) -> str:
+    """A page is sent on, and a log's URL may hold a password or a signed query."""
+    return _URL.sub(r"\1", text)
 
 
 def _finished(value: object) -> object:
@@ -76,7 +83,8 @@ def _timeline_look(unit: str) -> plot.Spec:
         "nudge": ("Nudge", "triangle-down", plot.WASTE),
         "stop": ("Stop", "square", plot.INK),
         "complete": ("Verdict: complete", "circle", plot.GOOD),
-        "incomplete": ("Verdict: incomplete", "circle", plot.GREY),
+        "incomplete": ("Verdict: incomplete", "circle", plot.MIST),
+        "refused": ("Claim refused", "diamond", plot.BAD),
         "violation": ("Verdict: violation", "x", plot.BAD),
     }
     return {

@@ -79,14 +79,16 @@ def step_axis(title: str, last: int, **more: Any) -> Spec:
     return axis(title, showgrid=False, zeroline=False, **more) | ({"dtick": 1} if last <= 8 else {})
 
 
-def rows_axis() -> Spec:
+def rows_axis(names: Sequence[str]) -> Spec:
+    """Rows are numbered from the top, so that names which are cut to the same label stay apart."""
+    ticks = {"tickvals": list(range(len(names))), "ticktext": list(map(label, names)), "ticklabelstandoff": 8}
     return {
-        "type": "category",
         "autorange": "reversed",
         "automargin": True,
         "fixedrange": True,
-        "ticklabelstandoff": 8,
-    }
+        "showgrid": False,
+        "zeroline": False,
+    } | ticks
 
 
 def layout(**more: Any) -> Spec:

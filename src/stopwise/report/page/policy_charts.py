@@ -83,8 +83,8 @@ def _blind_sweep(caps: Sequence[Tried], steps: list[int], estimated: bool) -> Ch
     )
 
 
-def endings(policies: Sequence[Tried], simulated: bool, note: str = "") -> Chart:
-    names = [label(policy.name) for policy in policies]
+def endings(policies: Sequence[Tried], simulated: bool) -> Chart:
+    names = [policy.name for policy in policies]
     traces = []
     for ending, (name, colour) in _ENDINGS.items():
         runs = [policy.endings.get(ending, 0) for policy in policies]
@@ -108,10 +108,10 @@ def endings(policies: Sequence[Tried], simulated: bool, note: str = "") -> Chart
                     hovertemplate="%{customdata:,} runs (%{x:.1%})",
                 )
             )
-    rows = plot.rows_axis() | {"tickvals": list(range(len(names))), "ticktext": names}
+    rows = plot.rows_axis(names)
     return Chart(
         "How runs end under each policy",
-        f"Each bar holds all the runs. A good policy stops only those that would not have resolved. {note}",
+        "Each bar holds all the runs. A good policy stops only those that would not have resolved.",
         traces,
         layout(xaxis=axis("Share of runs", "share", range=[0, 1]), yaxis=rows, bargap=0.35, showlegend=True),
         simulated,

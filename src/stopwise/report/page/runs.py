@@ -16,6 +16,7 @@ from stopwise.core.content import as_bytes
 from stopwise.core.events import Verified
 from stopwise.core.policy import PolicyData
 from stopwise.core.rules import MaxSteps
+from stopwise.core.verdict import INCOMPLETE
 from stopwise.logs.run import LoggedRun, Logs
 from stopwise.report.figures import counted, duration, spend
 from stopwise.report.parts import RESULTS
@@ -25,6 +26,7 @@ from stopwise.report.text import printable
 MOST_RUNS = 1000
 # About 10 MB, which can still be sent by mail.
 MOST_STEPS = 100_000
+MOST_STEPS_WITH_TEXT = 10_000
 MOST_CHARACTERS = 400
 _NO_RULES = PolicyData(MaxSteps(2**53), warn_at=None)
 
@@ -52,7 +54,7 @@ def run_list(
     chosen: list[LoggedRun] = []
     steps = 0
     for run_id in dict.fromkeys(chain.from_iterable(zip_longest(by_id, lost, loops))):
-        if len(chosen) == MOST_RUNS or steps >= MOST_STEPS:
+        if len(chosen) == MOST_RUNS or steps >= (MOST_STEPS_WITH_TEXT if with_text else MOST_STEPS):
             break
         if run_id is not None:
             chosen.append(by_id[run_id])
@@ -67,8 +69,8 @@ def run_list(
     note = "Open a run for its timeline."
     if len(rows) < len(runs):
         note = (
-            f"The figures above cover all {counted(len(runs), 'run')}. This table holds {len(rows):,} of them: "
-            f"the costliest, the lost and the looping. {note}"
+            f"The other figures cover all {counted(len(runs), 'run')}. This table holds {len(rows):,} "
+            f"of them: the costliest, the lost and the looping. {note}"
         )
     if replayed:
         note += f" Nudges and stops are those that {replayed.name} would make."
@@ -87,7 +89,7 @@ def _row(run: LoggedRun, shown: Shown, loop: Loop | None, unit: str) -> dict[str
     return {
         "id": printable(run.run_id),
         "task": printable(run.task_id),
-        "result": RESULTS[Result.of(run).name.lower()],
+        "result": RESULTS[Result.of(run).key],
         "steps": spent.steps,
         "spend": _amount(run, unit),
         "spend_text": spend(_amount(run, unit), unit, spent.estimated),
@@ -119,7 +121,9 @@ def _timeline(shown: Shown, unit: str) -> dict[str, Any]:
 
 def _marks(step: ShownStep) -> Iterator[str]:
     yield from (str(decision.shadow or decision.action) for decision in step.decisions)
-    yield from (str(event.status) for event in step.events if isinstance(event, Verified) and not event.fault)
+    for event in step.events:
+        if isinstance(event, Verified) and not event.fault:
+            yield "refused" if event.claimed and event.status is INCOMPLETE else str(event.status)
 
 
 def _texts(step: ShownStep) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,10 @@
-"""The charts of where the spend goes: by stage, by step, and by what it came to."""
+"""The charts of where the spend goes: by stage, by step, by day, and by what it came to."""
 
 from collections.abc import Sequence
+from html import escape
 
+from stopwise.analysis.auditing import UNNAMED
+from stopwise.analysis.auditing.attribution import Part
 from stopwise.analysis.breakdown import STAGES, Point, Split
 from stopwise.report.figures import share, spend
 from stopwise.report.page import plot
@@ -9,6 +12,7 @@ from stopwise.report.page.plot import Chart, axis, bars, layout, line, step_axis
 
 # Further on, a mean is that of a few odd runs.
 LEAST_SHARE_OF_RUNS = 0.02
+MOST_BARS = 6
 _STAGE_LOOKS = (
     ("Prefix", plot.GREY),
     ("Earlier history", plot.MAIN),
@@ -75,30 +79,59 @@ def where_it_went(split: Split, total: float, unit: str, estimated: bool) -> Cha
         ("Overrun", split.overrun, plot.WASTE),
         ("Never resolved", split.unresolved, plot.BAD),
     ]
+    unknown = ("Cut short", split.cut_short, plot.GREY), ("No label", split.unlabelled, plot.MIST)
     caption = "Overrun is what resolved runs spent after their work was done."
-    if not split.needed and not split.unresolved and split.unlabelled:
-        rows = [(name, None, colour) for name, _, colour in rows]
-        caption = "No run has a known result, so the spend cannot be divided. Pass --labels to see it."
-    elif split.overrun is None:
+    if split.overrun is None:
         caption += " These logs have no verdicts to show it, so it counts among the needed steps."
-    rows += [
-        row
-        for row in (("Cut short", split.cut_short, plot.GREY), ("No label", split.unlabelled, plot.MIST))
-        if row[1]
-    ]
+    return _shares(caption, [*rows, *(row for row in unknown if row[1])], total, unit, estimated)
+
+
+def where_it_went_by(what: str, parts: Sequence[Part], total: float, unit: str, estimated: bool) -> Chart:
+    """For runs of unknown result."""
+    rows = [(part.name or UNNAMED, part.share, plot.MAIN) for part in parts[:MOST_BARS]]
+    caption = (
+        f"By {what}. With --labels, this divides the spend between runs that resolved and those that did not."
+    )
+    return _shares(caption, rows, total, unit, estimated)
+
+
+def _shares(
+    caption: str, rows: Sequence[tuple[str, float | None, str]], total: float, unit: str, estimated: bool
+) -> Chart:
     traces = []
-    for name, part, colour in rows:
+    for row, (_, part, colour) in enumerate(rows):
         text = (
-            share(None) if part is None else f"<b>{share(part)}</b><br>{spend(part * total, unit, estimated)}"
+            share(None)
+            if part is None
+            else f"<b>{escape(share(part))}</b><br>{escape(spend(part * total, unit, estimated))}"
         )
         outside = {"text": [text], "textposition": "outside", "cliponaxis": False, "hoverinfo": "skip"}
-        traces.append(bars(name, [part or 0], [name], colour, estimated, orientation="h", **outside))
-    widest = max(part or 0 for _, part, _ in rows) or 1
+        traces.append(bars("", [part or 0], [row], colour, estimated, orientation="h", **outside))
+    widest = max((part or 0 for _, part, _ in rows), default=0) or 1
     across = axis(
         "Share of the spend", "share", range=[0, widest * 1.45], showticklabels=False, showgrid=False
     )
-    look = layout(xaxis=across, yaxis=plot.rows_axis(), bargap=0.45, showlegend=False)
+    look = layout(
+        xaxis=across, yaxis=plot.rows_axis([name for name, *_ in rows]), bargap=0.45, showlegend=False
+    )
     return Chart("Where the spend went", caption, traces, look, estimated)
+
+
+def spend_by_day(days: Sequence[Part], total: float, unit: str, estimated: bool) -> Chart:
+    trace = bars(
+        "", [day.name for day in days], [(day.share or 0) * total for day in days], plot.MAIN, estimated
+    )
+    across = {
+        "type": "date",
+        "tickformat": "%b %-d",
+        "hoverformat": "%Y-%m-%d",
+        "automargin": True,
+        "fixedrange": True,
+    }
+    look = layout(xaxis=across | {"nticks": min(len(days) + 1, 8)}, yaxis=axis("Spend", unit))
+    return Chart(
+        "Spend by day", "Each call counts to the day, in UTC, on which it ended.", [trace], look, estimated
+    )
 
 
 def _common(profile: Sequence[Point]) -> tuple[Sequence[Point], str]:

@@ -1,0 +1,206 @@
+"""The page in a real browser, with no network."""
+
+import shutil
+
+import pytest
+
+from stopwise import Policy, rules
+from stopwise.analysis import audit, replay, simulate, tune
+from stopwise.core.events import Verified
+from stopwise.core.step import Step, ToolCall
+from stopwise.core.verdict import COMPLETE, INCOMPLETE
+from stopwise.logs.run import Skipped
+from stopwise.report import page as pages
+from stopwise.report.page import runs as run_table
+from tests.analysis.audit_runs import fetch, logs, run, step, walk
+
+FIVE = {
+    "Tokens at each step",
+    "What each step costs, and what it finishes",
+    "Where the spend went",
+    "A sweep of step caps",
+    "How runs end under each policy",
+}
+HOSTILE = '</script><img src=x onerror="window.ran=1"><a href="https://x.invalid">{{7*7}}%{y}<!--'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = (
+        shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("chromium is not on PATH")
+    )
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Writes a page and opens it. The test fails if the page asks for anything or complains of anything."""
+    context, trouble = browser.new_context(offline=True), []
+
+    def open_page(write, *arguments, width=1280, **options):
+        path = tmp_path / "report.html"
+        write(path, *arguments, **options)
+        page = context.new_page()
+        page.set_viewport_size({"width": width, "height": 900})
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", lambda error: trouble.append(str(error)))
+        page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
+        page.goto(path.as_uri())
+        page.wait_for_selector("body[data-drawn]")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        return page
+
+    yield open_page
+    context.close()
+    assert trouble == []
+
+
+def charts(page):
+    """The titles of the charts in which something is drawn."""
+    drawn = ".plot:has(.trace .point, .trace .js-line)"
+    return set(page.locator(drawn).evaluate_all("plots => plots.map(plot => plot.ariaLabel)"))
+
+
+def listed(page):
+    return page.locator("#runs tbody button").all_inner_texts()
+
+
+def workload(good=80):
+    stuck = run("stuck", [step(1, calls=[fetch(0)])] * 20, resolved=False)
+    runs = [run(f"good-{n}", walk(3 + n % 5), resolved=True) for n in range(good)]
+    return logs(*runs, stuck, run("slow", walk(30), resolved=True), run("bad", walk(40), resolved=False))
+
+
+def test_audit_from_findings_to_a_timeline(opened):
+    runs = workload()
+    page = opened(pages.write_audit_page, runs, audit(runs))
+    assert "Of 83 tasks, 97.6% were resolved, at $6.05 per resolved task" in page.inner_text("#findings")
+    assert "stopwise replay PATH" in page.inner_text("#changes")
+    assert charts(page) == {*FIVE, "Saved against lost"}
+    assert page.locator(".tag.estimated, .plot pattern").count() == 0
+
+    assert listed(page)[:3] == ["bad", "slow", "stuck"]
+    page.click("#more")
+    assert len(listed(page)) == 83
+    page.click("th button:text('Steps')")
+    page.click("th button:text('Steps')")
+    assert listed(page)[0] == "good-0"
+    page.fill("#search", "SLO")
+    assert listed(page) == ["slow"]
+    page.fill("#search", "")
+    page.click("button[name=Looped]")
+    page.click("#runs tbody button")
+    traces = page.evaluate(
+        "Object.fromEntries(document.getElementById('run-plot').data.map(t => [t.name, t.x]))"
+    )
+    stop = replay(runs).per_run[80].stopped_after
+    assert (traces["Stop"], traces["After the stop"]) == ([stop], list(range(stop + 1, 21)))
+    assert traces["Nudge"] and len(traces["Novelty"]) == page.locator("#timeline tbody tr").count() == 20
+
+
+def test_one_estimated_run_with_no_label_and_no_price_on_a_phone(opened):
+    runs = logs(run("only", [Step(text="Looking.", calls=[fetch(n)]) for n in range(3)]))
+    page = opened(pages.write_audit_page, runs, audit(runs), width=360)
+    assert charts(page) == FIVE
+    assert page.locator(".tiles dd").all_inner_texts()[1:3] == ["unknown", "unknown"]
+    assert "No price is known" in page.inner_text("header")
+    assert page.locator(".plot pattern").count() > 0
+    page.click("#runs tbody button")
+    page.wait_for_selector("#run-plot pattern", state="attached")
+
+
+def test_replay_lists_the_lost_and_draws_verdicts(opened):
+    runs = workload(5)
+    checked = runs.runs[0]
+    verdicts = Verified(step=2, status=INCOMPLETE), Verified(step=3, status=COMPLETE)
+    checked.records = [*checked.steps[:2], verdicts[0], checked.steps[2], verdicts[1]]
+    page = opened(pages.write_replay_page, runs, replay(runs, {"ten": Policy(rules.MaxSteps(10))}))
+    assert page.locator(".tiles dd").all_inner_texts()[:2] == ["52.2%", "16.7%"]
+    assert charts(page) == {*FIVE, "Saved against lost"}
+    page.click("#runs button:text('good-0')")
+    assert page.locator("#run-plot .legendtext").all_text_contents()[1:] == [
+        "Verdict: complete",
+        "Verdict: incomplete",
+    ]
+    page.keyboard.press("Escape")
+    page.click("button[name=Lost]")
+    assert listed(page) == ["slow"]
+
+
+@pytest.mark.parametrize(
+    ("good", "title"), [(80, "with 90% confidence"), (5, "No policy could be certified")]
+)
+def test_tune(opened, good, title):
+    runs = workload(good)
+    page = opened(pages.write_tune_page, runs, tune(runs, max_loss=0.1))
+    assert title in page.inner_text("h1")
+    assert charts(page) == {*FIVE, "Saved against lost"}
+
+
+def test_simulate_says_that_it_is_no_measurement(opened):
+    page = opened(pages.write_simulation_page, simulate(tasks=2000))
+    assert "not measurements" in page.inner_text("header")
+    assert len(charts(page)) == page.locator(".tag.estimated").count() == 6
+
+
+def test_hostile_text_stays_text(opened):
+    call = ToolCall(HOSTILE, HOSTILE, HOSTILE + "\ud800" * 99)
+    steps = [step(100 * n, calls=[call], model=HOSTILE, text=HOSTILE) for n in range(1, 12)]
+    runs = logs(run(HOSTILE, steps, resolved=True, workflow=HOSTILE), run("\ud800", walk(2), resolved=False))
+    runs.skipped, runs.unmatched_labels = [Skipped(HOSTILE, 1, HOSTILE)], [HOSTILE]
+    link = '<a href="//x.invalid">x</a>'
+    replayed = replay(runs, {link: Policy(), HOSTILE: Policy(rules.MaxSteps(2))})
+    for write, result, options in (
+        (pages.write_audit_page, audit(runs, by="model"), {"inputs": HOSTILE, "with_text": True}),
+        (pages.write_replay_page, replayed, {}),
+    ):
+        page = opened(write, runs, result, **options)
+        assert listed(page) == [HOSTILE, "\\ud800"]
+        page.click("#runs tbody button")
+        assert HOSTILE in page.inner_text("#timeline tbody")
+        assert page.locator("main :is(img, a, script)").count() == 0
+        assert page.evaluate("window.ran") is None
+    assert link in page.locator(".legendtext").all_text_contents()
+
+
+def test_text_is_on_the_page_only_when_asked_for(tmp_path):
+    secrets = [f"secret-{what}" for what in ("prompt", "reply", "argument", "result", "reason")]
+    said = run(
+        "a", [step(prompt=secrets[0], text=secrets[1], calls=[ToolCall("read", secrets[2], secrets[3])])]
+    )
+    said.records = [*said.steps, Verified(step=1, status=INCOMPLETE, claimed=True, reason=secrets[4])]
+    for with_text in False, True:
+        pages.write_audit_page(tmp_path / "a.html", logs(said), audit(logs(said)), with_text=with_text)
+        text = (tmp_path / "a.html").read_text()
+        assert [secret in text for secret in secrets] == [with_text] * 5
+
+
+def test_the_table_holds_the_costliest_the_lost_and_the_looping():
+    dear = [run(f"dear-{n}", [step(100 + n)], resolved=True) for n in range(1100)]
+    runs = logs(*dear, *workload(0).runs)
+    (replayed,) = replay(runs, Policy(rules.MaxSteps(25))).policies
+    table = run_table.run_list(runs.runs, audit(runs), replayed)
+    shown = {row["id"] for row in table.runs}
+    assert len(shown) == 1000
+    assert {"dear-1099", "slow", "stuck"} <= shown
+    assert not {"dear-0", "bad"} & shown
+    assert "cover all 1,103 runs. This table holds 1,000" in table.note
+
+
+def test_costs_only_draws_what_it_knows(opened):
+    runs = logs(*(run(str(day), [step(ended_at=day * 86_400 + 1)] * 9) for day in range(3)))
+    page = opened(pages.write_audit_page, runs, audit(runs, costs_only=True))
+    assert charts(page) == {"Spend by day", "Where the spend went"}
+    assert page.locator("#filters button").all_inner_texts() == ["All 3"]
+
+
+def test_a_url_loses_its_login_and_query(tmp_path):
+    runs, url = workload(), "https://me:hunter2@logs.invalid/a.jsonl?signature=hunter3"
+    runs.skipped = [Skipped(url, 1, "it is damaged")]
+    pages.write_audit_page(tmp_path / "a.html", runs, audit(runs), f"'{url}'")
+    text = (tmp_path / "a.html").read_text()
+    assert "<span>&#39;https://logs.invalid/a.jsonl&#39;</span>" in text
+    assert "hunter2" not in text and "hunter3" not in text

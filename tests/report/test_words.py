@@ -1,0 +1,77 @@
+import json
+
+import numpy as np
+import pytest
+
+from stopwise.analysis import audit
+from stopwise.report import figures
+from stopwise.report.audit import print_audit
+from stopwise.report.parts import input_notes
+from stopwise.report.terminal import print_json
+from tests.analysis.audit_runs import fetch, logs, run, step, walk
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (figures.dollars(None), "unknown"),
+        (figures.dollars(0), "$0.00"),
+        (figures.dollars(0.00001), "<$0.0001"),
+        (figures.dollars(0.4321, True), "~$0.432"),
+        (figures.dollars(-12345.6), "-$12,346"),
+        (figures.tokens(999_600), "1M"),
+        (figures.spend(12_345, "tokens"), "12.3k tokens"),
+        (figures.share(0.0001), "<0.1%"),
+        (figures.share(0.9999), ">99.9%"),
+        (figures.duration(150), "2.5 min"),
+    ],
+)
+def test_figures(text, expected):
+    assert text == expected
+
+
+def printed(capsys, runs, **options):
+    print_audit(audit(runs, **options), input_notes(runs), "runs")
+    return capsys.readouterr().out
+
+
+def test_text_from_logs_stays_text(capsys):
+    name = "[bold]:smile:\x1b]52;c;x\x07\u202e\ud800"
+    stuck = [step(calls=[fetch(0, tool=name)], model=name)] * 9
+    out = printed(capsys, logs(run(name, stuck, workflow=name), run("b", walk(2))), by="workflow")
+    assert r"[bold]:smile:\x1b]52;c;x\x07\u202e\ud800" in out
+    assert not set(out) & set("\x1b\x07\u202e")
+
+
+def test_unknowns_are_named(capsys):
+    runs = (
+        run("a", walk(2), resolved=True),
+        run("b", [step(model="acme-9")]),
+        run("c", walk(2), cut_short=True),
+    )
+    out = printed(capsys, logs(*runs))
+    for words in "50.0% to 100%", "No price is known for acme-9", "No label for 1 of 3 runs: b", "Cut short":
+        assert words in out
+
+
+def test_the_report_ends_with_a_saving_its_loss_and_a_command(capsys):
+    runs = [run(str(n), walk(5), resolved=True) for n in range(30)]
+    out = printed(capsys, logs(*runs, run("long", walk(55), resolved=False)))
+    assert (
+        "Saves $50.00 (24.4% of the spend) and loses no resolved run.\n   stopwise replay runs --max-steps 5"
+        in out
+    )
+
+
+@pytest.mark.parametrize("steps", [[], [step(0)], [step(10**15, out=10**15)]])
+def test_odd_runs_are_reported_without_nonsense(capsys, steps):
+    out = printed(capsys, logs(run("a", steps, resolved=True), run("b", steps)), by="model")
+    assert "2 runs" in out
+    assert "nan" not in out.lower()
+
+
+def test_json_is_ascii_and_has_no_nan(capsys):
+    print_json({"text": "\u009b\ud800", "numbers": np.array([1, np.nan]), "one": np.int64(1)})
+    out = capsys.readouterr().out
+    assert out.isascii()
+    assert json.loads(out) == {"text": "\u009b\ud800", "numbers": [1, None], "one": 1}
