@@ -13,6 +13,7 @@ from stopwise.analysis.headline import Column
 from stopwise.core.phase import phase_of
 from stopwise.core.signals import Signals
 from stopwise.logs.run import LoggedRun
+from stopwise.logs.spending import COLUMNS, Spending
 
 USAGE = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 DAY_SECONDS = 86_400
@@ -74,7 +75,8 @@ class Ledger:
             (index, run) for index, top in enumerate(runs) for child in top.children for run in child.family()
         ]
         self.agents = [*runs, *(run for _, run in below)]
-        self.steps: list[Signals] = list(chain.from_iterable(agent.steps for agent in self.agents))
+        # Runs that were read for their costs alone are columns already, and have no `Signals` until asked.
+        self._table = Spending.joined(self.agents)
         lengths = np.array([len(agent.steps) for agent in self.agents], np.intp)
         self.agent: Column = np.repeat(np.arange(len(lengths)), lengths)
         self.run: Column = np.array([*range(len(runs)), *(index for index, _ in below)], np.intp)[self.agent]
@@ -91,8 +93,14 @@ class Ledger:
                 yield cls(runs[start:end], unit)
                 start, steps = end, 0
 
+    @cached_property
+    def steps(self) -> list[Signals]:
+        return list(chain.from_iterable(agent.steps for agent in self.agents))
+
     def __getitem__(self, field: str) -> Column:
         """A field of `Signals`, such as `usage.input_tokens`."""
+        if self._table is not None and field in COLUMNS:
+            return np.asarray(self._table.column(field))
         if field not in self._columns:
             self._columns[field] = np.fromiter(map(attrgetter(field), self.steps), float, len(self.steps))
         return self._columns[field]
@@ -138,7 +146,7 @@ class Ledger:
 
     @cached_property
     def models(self) -> Names:
-        return Names(map(attrgetter("model"), self.steps))
+        return Names(map(attrgetter("model"), self.steps) if self._table is None else self._table.models)
 
     @property
     def phases(self) -> Names:

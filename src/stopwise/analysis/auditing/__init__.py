@@ -22,13 +22,14 @@ from stopwise.core.errors import InputError
 from stopwise.core.events import Verified
 from stopwise.core.verdict import COMPLETE
 from stopwise.logs.run import LoggedRun, Logs
+from stopwise.logs.spending import Spending
 
 __all__ = ["GROUPINGS", "Audit", "audit"]
 
 MOST_COSTLIEST = 10
 UNNAMED = "(not logged)"
 GROUPINGS: dict[str, Callable[[LoggedRun], str | None]] = {
-    "model": lambda run: mode([step.model for step in run.steps] or [None]),
+    "model": lambda run: mode(_models(run) or [None]),
     "workflow": lambda run: run.workflow,
     "day": lambda run: day_of(run.started_at or next((step.ended_at for step in run.steps), None)),
 }
@@ -57,7 +58,7 @@ def audit(logs: Logs, *, by: str | None = None, costs_only: bool = False) -> Aud
     tools, cache = ToolTally(), CacheTally()
     for ledger in Ledger.batches(logs.runs, runs.unit):
         parts.add(ledger)
-        if ledger.steps and not costs_only:
+        if not costs_only and ledger.steps:
             rates = Rates(ledger, logs.prices)
             steps.add(ledger)
             tools.add(ledger, rates)
@@ -120,6 +121,10 @@ def _costs(logs: Logs, runs: Runs, parts: Attribution, groups: dict[str, Audit])
         duplicates=logs.duplicates,
         groups=groups,
     )
+
+
+def _models(run: LoggedRun) -> list[str | None]:
+    return run.steps.models if isinstance(run.steps, Spending) else [step.model for step in run.steps]
 
 
 def _claims(runs: Sequence[LoggedRun]) -> Claims:

@@ -36,7 +36,7 @@ class Attribution:
         for what, totals in self._by.items():
             names: Names = getattr(ledger, f"{what}s")
             # One step of each run stands for the run, under every name that it has.
-            stands = np.zeros(len(ledger.steps))
+            stands = np.zeros(len(ledger.run))
             stands[np.unique(ledger.run * len(names.distinct) + names.numbers, return_index=True)[1]] = 1
             totals.add(names, stands, None, ledger.tokens, ledger["step_cost_usd"])
 
