@@ -78,6 +78,9 @@ def _price(text: str) -> tuple[str, Price]:
         numbers = []
     if not model.strip() or not 2 <= len(numbers) <= 4:
         raise InputError(f"--price {text} must look like acme-1=2.50,10 in dollars per million tokens")
+    # Reading the cache never costs more than other input, so this is 2,5,10,0 meant as 2.5 and 10.0.
+    if len(numbers) > 2 and numbers[2] > numbers[0]:
+        raise InputError(f"--price {text} makes a cache read dearer than input; write a decimal point as .")
     return model.strip(), Price(*numbers)
 
 

@@ -51,9 +51,11 @@ def _numbered(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 def _named(rows: Iterable[tuple[int, list[str]]], names: list[str]) -> Iterator[tuple[int, Row]]:
     for line, cells in rows:
-        row = {
-            name: value for name, cell in zip(names, cells, strict=False) if name and (value := cell.strip())
-        }
+        row: Row = {}
+        for name, cell in zip(names, cells, strict=False):
+            if name and (value := cell.strip()):
+                # Of two columns with one name, neither is picked silently.
+                row[name] = value if row.get(name, value) == value else f"{row[name]} or {value}"
         if beyond := "".join(cells[len(names) :]).strip():
             row[""] = beyond
         # Files that were joined end to end have their header again.

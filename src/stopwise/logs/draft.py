@@ -51,6 +51,8 @@ class Part(Struct, kw_only=True):
     child_ids: list[str] = []
     aliases: list[str] = []
     """Names besides its id by which a parent may refer to it."""
+    export_of: str | None = None
+    """It was read from an export of the run with this id, which holds less than that run's own log."""
 
 
 class Draft:

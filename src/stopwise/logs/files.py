@@ -33,7 +33,8 @@ _SUFFIXES = re.compile(r"(?:\.(?:traj|jsonl?|ndjson|log|txt|gz|zstd?|bz2|xz))+$"
 
 
 def stem_of(path: str) -> str:
-    return _SUFFIXES.sub("", path.replace(os.sep, "/").rpartition("/")[2])
+    name = path.partition("::")[0].replace(os.sep, "/").rpartition("/")[2]
+    return _SUFFIXES.sub("", name) or name
 
 
 class LogFile(Struct, frozen=True):
@@ -101,7 +102,7 @@ class _Unpacking(io.RawIOBase):
         try:
             size = self._unpacked.readinto1(buffer)
         except Exception as error:  # each library has errors of its own
-            raise InputError(f"the compressed data is damaged or cut short: {error}") from None
+            raise InputError(f"the compressed data is damaged or cut short ({error})") from None
         self._room -= size
         if self._room < 0:
             raise InputError(f"it unpacks to more than the limit of {MOST_EXPANSION:,} times its size")

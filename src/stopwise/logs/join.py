@@ -17,7 +17,7 @@ MOST_GENERATIONS = 100
 
 def join(parts: list[Part]) -> tuple[list[LoggedRun], int]:
     """The runs, and the number of those that were given more than once."""
-    distinct = _without_replayed_calls(without_copies(parts))
+    distinct = _without_replayed_calls(without_copies(_without_exports(parts)))
     children = _adopt(distinct)
     runs = [part.run for part in distinct if id(part.run) not in children]
     taken: Counter[str] = Counter()
@@ -46,6 +46,12 @@ def _lacks_children(run: LoggedRun) -> bool:
     return run.spent.tokens < sum(step.usage.tokens for step in steps) or (
         priced and run.spent.cost_usd is None
     )
+
+
+def _without_exports(parts: list[Part]) -> list[Part]:
+    """An export often lies in the folder of the logs that it was made from."""
+    logged = {part.run.run_id for part in parts if part.export_of is None}
+    return [part for part in parts if part.export_of not in logged]
 
 
 def without_copies(parts: list[Part]) -> list[Part]:

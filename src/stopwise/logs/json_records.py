@@ -73,8 +73,7 @@ class Records(Generic[T]):
                     last_good = self.line
                     yield record
                 if self.line - last_good > MOST_BAD_LINES:
-                    cause = f"{MOST_BAD_LINES:,} lines in a row hold no record, so the rest was not read"
-                    raise InputError(cause) from None
+                    raise InputError(f"{MOST_BAD_LINES:,} lines in a row hold no record") from None
             else:
                 last_good = self.line
                 yield record

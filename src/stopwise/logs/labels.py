@@ -32,6 +32,8 @@ def read_labels(given: LogFile | Mapping[str, Any]) -> dict[str, Label]:
         for line, row in _file_rows(given) if isinstance(given, LogFile) else _mapping_rows(given):
             if row.get("run_id") is None:
                 raise InputError("the label has no run_id", line=line)
+            if "" in row:
+                raise InputError("the row has more cells than the header", line=line)
             run_id, said = str(row["run_id"]).strip(), str(row.get("resolved")).strip()
             if said.lower() not in _MEANINGS:
                 cause = f"{said!r} does not say whether {run_id!r} was resolved; use true or false"
@@ -65,7 +67,7 @@ def _json_rows(file: LogFile) -> _Rows:
     records = Records(dict[str, Any], refuse)
     with file.open() as stream:
         for record in records.of(stream):
-            row = {column_name(key): value for key, value in record.items()}
+            row = {column_name(key) or key: value for key, value in record.items()}
             if "run_id" in row and "resolved" not in row:
                 raise InputError("the label has no key named resolved", line=records.line)
             yield from [(records.line, row)] if row.keys() & _NEEDED else _mapping_rows(record)

@@ -1,5 +1,6 @@
 """The work on one file, or one piece of a large file. It is the same in every process."""
 
+from collections import Counter
 from collections.abc import Sequence, Set
 from itertools import islice
 from typing import Any
@@ -8,7 +9,7 @@ from msgspec import Struct, msgpack
 
 from stopwise.core.errors import InputError
 from stopwise.logs.draft import Part
-from stopwise.logs.files import LogFile
+from stopwise.logs.files import LogFile, stem_of
 from stopwise.logs.formats import FORMATS
 from stopwise.logs.json_records import Records
 from stopwise.logs.run import LoggedRun, Skipped
@@ -74,7 +75,7 @@ def read_pieces(pieces: Sequence[Piece], options: Options, only: Set[str] | None
     parts: list[Part] = []
     with source.skipping():
         parts.extend(draft.finish() for draft in known.read(source))
-    _name(parts, {piece.file.name: piece.file.stem for piece in pieces})
+    _name(parts)
     if not (parts or source.skipped or source.keys or pieces[0].end):
         source.skipped.append(Skipped(file.name, None, f"it is in the format {known.name} but holds no run"))
     return Found(
@@ -87,10 +88,12 @@ def read_pieces(pieces: Sequence[Piece], options: Options, only: Set[str] | None
     )
 
 
-def _name(parts: list[Part], stems: dict[str, str]) -> None:
+def _name(parts: list[Part]) -> None:
     """Runs without an id are named after their file, and numbered if it has several."""
-    for file, stem in stems.items():
-        nameless = [part for part in parts if not part.run.run_id and part.run.source == file]
-        for number, part in enumerate(nameless, 1):
-            part.run.run_id = f"{stem}:{number}" if len(nameless) > 1 else stem
-            part.identity += f":{number}"
+    nameless = [part for part in parts if not part.run.run_id]
+    in_all, so_far = Counter(part.run.source for part in nameless), Counter[str]()
+    for part in nameless:
+        file = part.run.source
+        so_far[file] += 1
+        part.run.run_id = stem_of(file) + (f":{so_far[file]}" if in_all[file] > 1 else "")
+        part.identity += f":{so_far[file]}"

@@ -52,6 +52,8 @@ def read_logs(
     core by default, or on the Dask cluster at `scheduler`. `progress` is told the bytes read and in all.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if processes is not None and processes < 1:
+        raise InputError(f"the number of processes must be at least 1, not {processes}")
     options = Options(prices=Prices(prices), keep_text=keep_text, costs_only=costs_only and not keep_text)
     labelled = labels if labels is None or isinstance(labels, Mapping) else one_file(labels)
     known = None if labelled is None else read_labels(labelled)

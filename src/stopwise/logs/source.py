@@ -94,7 +94,8 @@ class Source:
                 whole = piece.end is None
                 yield from records.of(stream) if whole else records.of_lines(_lines_of(piece, stream))
         except (InputError, OSError) as error:  # the records up to here still count
-            self.skip(cause_of(error))
+            begun = records.line > piece.lines_before
+            self.skip(cause_of(error) + (", so the rest was not read" if begun else ""))
 
     def contents(self) -> Iterator[bytes]:
         """Each file whole and unpacked, for formats other than JSON."""

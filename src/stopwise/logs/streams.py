@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from stopwise.wire.messages import parsed
+
 
 def is_event(record: dict[str, Any]) -> bool:
     return str(record.get("type")).startswith(("message_", "content_block_", "ping", "response."))
@@ -34,4 +36,6 @@ class Stream:
                 # Its counts are running totals, which replace the earlier ones.
                 counts = {name: count for name, count in event.get("usage", {}).items() if count is not None}
                 message |= event.get("delta", {}) | {"usage": message.get("usage", {}) | counts}
+            case {"type": "content_block_stop"} if message and "input" in message["content"][-1]:
+                message["content"][-1]["input"] = parsed(message["content"][-1]["input"])
         return ended

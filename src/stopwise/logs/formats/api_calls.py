@@ -70,7 +70,10 @@ class _Threads:
         self.source = source
         self.all: list[_Thread] = []
         self.named: dict[str, _Thread] = {}
-        self.waiting: dict[str, list[_Thread]] = {}
+        self.by_reply: dict[tuple[str, str], list[_Thread]] = {}
+        """By the conversation's opening and the mark of a reply in it."""
+        self.by_id: dict[str | None, _Thread] = {}
+        """By the id of a response or the mark of a tool call, which need no opening to be sure."""
         self.seen: set[str] = set()
 
     def take(self, record: dict[str, Any], body: dict[str, Any]) -> None:
@@ -85,7 +88,8 @@ class _Threads:
         # Without a name or a history, nothing ties a call to those in other files.
         key = name or (opening if history and not request.previous_response_id else self.source.file.address)
         step = response.step()
-        call = f"{response.id} {step.usage} {_mark(step)}"
+        mark = _mark(step)
+        call = f"{response.id} {step.usage} {mark}"
         if not self.source.holds(key) or (response.id and call in self.seen):
             return
         self.seen.add(call)
@@ -108,24 +112,23 @@ class _Threads:
         conversation.reply(
             replace(step, model=step.model or request.model, ended_at=when), response.id and call
         )
-        for mark in (_mark(step), response.id or ""):
-            self.waiting.setdefault(mark, []).append(thread)
+        self.by_reply.setdefault((thread.opening, mark), []).append(thread)
+        self.by_id[response.id] = self.by_id[mark if step.calls else None] = thread
 
     def _continued(
         self, request: _Request, history: list[Message], opening: str
     ) -> tuple[_Thread | None, int]:
         """The run that a request goes on from, and how many of its messages that run has had."""
-        if request.previous_response_id and (threads := self.waiting.get(request.previous_response_id)):
-            return threads[-1], 0
+        if request.previous_response_id and request.previous_response_id in self.by_id:
+            return self.by_id[request.previous_response_id], 0
         for place in reversed(range(len(history))):
             if history[place].from_model:
-                step = Response().step([history[place]])
-                threads = self.waiting.get(_mark(step), [])
-                # A call's id is proof enough where the start of the history has been dropped.
-                fitting = [each for each in threads if each.opening == opening] or threads * bool(step.calls)
-                if fitting:
-                    latest = (each for each in fitting if each.sent <= place)
-                    return next(latest, fitting[-1]), place + 1
+                mark = _mark(Response().step([history[place]]))
+                # Attempts at one task can be alike so far, so one that has not gone on yet is preferred.
+                alike = self.by_reply.get((opening, mark), [])
+                waiting = (thread for thread in reversed(alike) if thread.sent <= place)
+                if thread := next(waiting, alike[-1] if alike else self.by_id.get(mark)):
+                    return thread, place + 1
         return None, 0
 
 

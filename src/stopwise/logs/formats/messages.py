@@ -38,10 +38,14 @@ def _messages_in(record: dict[str, Any]) -> list[Any] | None:
 def read(source: Source) -> Iterator[Draft]:
     bare: list[_Logged] = []
     """Messages with nothing around them: an array of them is a run, and so is a file of one a line."""
+    held: tuple[list[Any], Draft] | None = None
     for record in source.records(dict[str, Any]):
         with source.skipping():
             if (messages := _messages_in(record)) is not None:
-                yield _run(source, record, convert(messages, list[_Logged], strict=False))
+                draft = _run(source, record, convert(messages, list[_Logged], strict=False))
+                if held is not None and not _goes_on(*held, messages, draft):
+                    yield held[1]
+                held = messages, draft
             elif "role" in record or "type" in record:
                 if bare and source.index == 0:
                     yield _run(source, {}, bare)
@@ -49,8 +53,17 @@ def read(source: Source) -> Iterator[Draft]:
                 bare.append(convert(record, _Logged, strict=False))
             else:
                 source.skip(f"the record has no list of messages under any of: {', '.join(_LISTS)}")
+    if held is not None:
+        yield held[1]
     if bare:
         yield _run(source, {}, bare)
+
+
+def _goes_on(earlier: list[Any], run: Draft, later: list[Any], other: Draft) -> bool:
+    """In a log of requests, each repeats the one before it, and only the last stands for the run."""
+    return (
+        run.run.run_id == other.run.run_id and len(earlier) < len(later) and later[: len(earlier)] == earlier
+    )
 
 
 def _run(source: Source, record: dict[str, Any], messages: list[_Logged]) -> Draft:

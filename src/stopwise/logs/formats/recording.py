@@ -1,6 +1,7 @@
 """stopwise's own recordings."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from msgspec import convert, structs
@@ -48,6 +49,8 @@ def read(source: Source) -> Iterator[Draft]:
         if isinstance(record, Started):
             _check_version(record.stopwise_recording)
             sittings.append(_Sitting(record, source.run(record.run_id, key=record.run_id), [record]))
+        elif not _in_range(record):
+            source.skip("the record has a count, cost or time that is out of range")
         elif sittings:
             sittings[-1].records.append(record)
         else:
@@ -72,6 +75,18 @@ def read(source: Source) -> Iterator[Draft]:
         yield draft
 
 
+def _in_range(record: Record) -> bool:
+    if isinstance(record, Signals):
+        figures = (*structs.astuple(record.usage), record.step_cost_usd, record.ended_at)
+        spent: Spend = record
+    elif isinstance(record, Ended):
+        figures, spent = (), record.spent
+    else:
+        return True
+    totals = spent.steps, spent.tokens, spent.cost_usd, spent.seconds
+    return all(0 <= (figure or 0) < 1e15 for figure in (*figures, *totals))
+
+
 def _conclude(run: LoggedRun) -> None:
     # A step that was recorded just before a kill is taken again, under the same number.
     run.steps = list({step.steps: step for step in run.records if isinstance(step, Signals)}.values())
@@ -83,20 +98,18 @@ def _conclude(run: LoggedRun) -> None:
     run.claimed = bool(run.steps) and run.steps[-1].claim
 
     verdicts = [record for record in run.records if isinstance(record, Verified)]
-    status = None if ended is None else ended.status
-    run.cut_short = status in (None, Status.STOPPED)
-    if status is Status.VERIFIED:
-        run.resolved, run.needed_steps = True, len(run.steps)
-        for verdict in reversed(verdicts):
-            if verdict.status is not COMPLETE:
-                break
-            run.needed_steps = min(verdict.step, run.needed_steps)
-    elif status is Status.VIOLATED:
+    last = verdicts[-1] if verdicts and verdicts[-1].step >= len(run.steps) else None
+    refused = last is not None and last.status is not COMPLETE and not last.fault
+    if ended is None:
+        run.cut_short = True
+    elif ended.status is Status.VERIFIED:
+        passes = takewhile(lambda verdict: verdict.status is COMPLETE, reversed(verdicts))
+        run.resolved, run.needed_steps = True, min([len(run.steps), *(verdict.step for verdict in passes)])
+    elif ended.status is Status.STOPPED:
+        gave_up = refused and run.claimed and ended.rule is None and ended.error is None
+        run.resolved, run.cut_short = (False, False) if gave_up else (None, True)
+    elif ended.status is Status.VIOLATED or refused:
         run.resolved = False
-    elif verdicts and not run.cut_short:
-        last = verdicts[-1]
-        if last.status is not COMPLETE and not last.fault and last.step >= len(run.steps):
-            run.resolved = False
 
 
 def _price_the_rest(run: LoggedRun, prices: Prices) -> None:
