@@ -158,6 +158,16 @@ def test_exported_steps_are_read_back(tmp_path, kind):
         read_logs(tmp_path / f"runs.{kind}")
 
 
+def test_exports_beside_their_logs_add_nothing(table, tmp_path):
+    write(tmp_path / "trace.jsonl", [chat("a"), tool("t", at=1), chat("b", "t", 2, 200)])
+    table(HEADER, "a,1,gpt-4o,10,1", "a,1,gpt-4o,11,1")
+    logs = read_logs(tmp_path)
+    for kind in ("csv", "parquet"):
+        write_frame(steps_frame(logs), tmp_path / f"steps.{kind}")
+    assert read_logs(tmp_path, strict=True).runs == logs.runs
+    assert [run.spent.tokens for run in read_logs(tmp_path / "steps.*").runs] == [11, 12, 320]
+
+
 def test_parquet_that_is_cut_short(table):
     with pytest.raises(InputError, match="not a valid Parquet file"):
         read_logs(table("PAR1 and no more"))

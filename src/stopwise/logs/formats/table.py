@@ -20,6 +20,7 @@ Rows = Iterable[tuple[int | None, Record]]
 # A year of a busy service. Parquet can hold far more in a few bytes.
 MOST_ROWS = 50_000_000
 _PARQUET = b"PAR1"
+_EXPORTED = {"agent_id", "phase", "prefix_tokens", "history_tokens"}
 # Parents repeat their children's tokens in these, so they must not be read as plain tables.
 _SERVICES = (
     ({"id", "trace_id", "run_type"}, langsmith.TRACES),
@@ -62,7 +63,7 @@ def _parquet(data: bytes) -> tuple[Set[str], Rows]:
 
 
 def read(source: Source) -> Iterator[Draft]:
-    calls, traces = Calls(source), Traces(source)
+    plain, exported, traces = Calls(source, exported=False), Calls(source, exported=True), Traces(source)
     for data in source.contents():
         with source.skipping():
             names, rows = _parquet(data) if data.startswith(_PARQUET) else _csv(data) or (set(), ())
@@ -71,8 +72,10 @@ def read(source: Source) -> Iterator[Draft]:
             elif missing := lacking(names):
                 raise InputError(f"it is not a table of calls: it has no column for {missing[0]}")
             else:
+                calls = exported if names >= _EXPORTED else plain
                 calls.add_table(calls_in(source, columns_in(names), rows))
-    yield from calls.runs()
+    yield from plain.runs()
+    yield from exported.runs()
     yield from traces.runs()
 
 

@@ -1,5 +1,6 @@
 """From the calls in tables to runs."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -8,10 +9,15 @@ from stopwise.logs.source import Source
 from stopwise.logs.tables.calls import Call
 from stopwise.logs.traces.steps import with_stand_ins
 
+# What is added to the id of a run that shares it with another.
+_NUMBERED = re.compile(r"#\d+$")
+
 
 class Calls:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    """Those of plain tables or, apart from them, those of stopwise's own exports."""
+
+    def __init__(self, source: Source, *, exported: bool) -> None:
+        self._source, self._exported = source, exported
         self._runs: defaultdict[str, list[Call]] = defaultdict(list)
         self._earlier: Counter[Call] = Counter()
 
@@ -19,7 +25,7 @@ class Calls:
         """Rows that an earlier table had, as when exports overlap, count once."""
         seen: Counter[Call] = Counter()
         for call in calls:
-            if not self._source.holds(call.run_id):
+            if not self._source.holds(self._key(call.run_id)):
                 continue
             if self._source.joining:
                 seen[call] += 1
@@ -39,8 +45,12 @@ class Calls:
                 for attempt in _attempts(calls):
                     yield self._run(run_id, agent_id, attempt)
 
+    def _key(self, run_id: str) -> str:
+        return f"{'export' if self._exported else 'table'} {run_id}"
+
     def _run(self, run_id: str, agent_id: str, calls: list[Call]) -> Draft:
-        draft = self._source.run(agent_id, run_id)
+        draft = self._source.run(agent_id, self._key(run_id))
+        draft.part.export_of = _NUMBERED.sub("", run_id) if self._exported else None
         draft.parent_id = None if agent_id == run_id else run_id
         run = draft.run
         for number, call in enumerate(calls, 1):
