@@ -65,6 +65,9 @@ def test_exports(folder, capsys):
     as_json(capsys, "audit", "my runs", "--export-steps", "steps.parquet", "--export-runs", "runs.CSV")
     assert (len(pl.read_parquet("steps.parquet")), len(pl.read_csv("runs.CSV"))) == (100, 21)
 
+    again = as_json(capsys, "audit", "my runs", "steps.parquet")
+    assert (again["steps"], again["duplicates"]) == (100, 21)
+
 
 @pytest.mark.parametrize(
     ("flags", "message"),

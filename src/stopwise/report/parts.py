@@ -61,7 +61,7 @@ def input_notes(logs: Logs) -> list[str]:
         else:
             notes.append(
                 f"No label for {len(unlabelled):,} of {len(logs.runs):,} runs: {some_of(unlabelled)}. "
-                "The spend counts, but not towards the cost per resolved task."
+                "The spend counts, and the result is unknown."
             )
     if cut_short := len(unknown) - len(unlabelled):
         notes.append(
