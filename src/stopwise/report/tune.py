@@ -171,7 +171,7 @@ def _advice(tuning: Tuning) -> Iterator[str]:
     elif not tuning.has_text:
         yield (
             "These runs have no text. With record_text=True the learned rule could also read the agent's "
-            "words. On public logs that adds about a tenth to the saving, and most on long coding runs."
+            "words. On public logs that added much on long coding runs, and little on short ones."
         )
     if policy.needs_text:
         yield (
