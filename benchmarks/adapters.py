@@ -13,7 +13,7 @@ import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from statistics import median
+from itertools import pairwise
 
 from benchmarks import adapters_agents
 from tests.adapters.driver import NO_TELEMETRY
@@ -27,7 +27,7 @@ FRAMEWORKS = {
     "google_adk": "Google ADK",
 }
 SECONDS = {10: 3, 200: 10}
-FEWEST_ROUNDS = 3
+FEWEST_ROUNDS = 4
 
 
 def guards(framework):
@@ -45,13 +45,20 @@ def guards(framework):
     return found
 
 
-def microseconds_a_step(run, steps):
+def stretches(run):
+    """CPU seconds up to the first model call, from each call to the next, and from the last to the end."""
     gc.collect()
-    began = time.process_time()
+    marks = adapters_agents.called_at
+    marks[:] = [time.process_time()]
     answer = run()
-    took = time.process_time() - began
+    marks.append(time.process_time())
     assert answer == "42", answer
-    return took / steps * 1e6
+    return [later - earlier for earlier, later in pairwise(marks)]
+
+
+def microseconds_a_step(rounds, steps):
+    """Each stretch at its fastest, since whatever else the machine does only adds time."""
+    return sum(map(min, zip(*rounds, strict=True))) / steps * 1e6
 
 
 def rows(framework):
@@ -67,10 +74,10 @@ def rows(framework):
         until = time.process_time() + seconds * len(runs) / 2
         while time.process_time() < until or len(times[None]) < FEWEST_ROUNDS:
             for name in list(runs)[:: 1 if len(times[None]) % 2 else -1]:
-                times[name].append(microseconds_a_step(runs[name], steps))
-        own = median(times[None])
+                times[name].append(stretches(runs[name]))
+        own = microseconds_a_step(times[None], steps)
         for name, row in cells.items():
-            added = median(guarded - plain for guarded, plain in zip(times[name], times[None], strict=True))
+            added = microseconds_a_step(times[name], steps) - own
             row += [f"{own:,.0f} µs", f"{added:+,.0f} µs ({added / own:+.1%})"]
     return [f"| {FRAMEWORKS[framework]} | {name} | {' | '.join(row)} |" for name, row in cells.items()]
 

@@ -5,7 +5,11 @@ Each function takes the number of steps and what to attach, if anything. It give
 
 import asyncio
 import json
+import time
 from itertools import count
+
+called_at = []
+"""The CPU time at each model call."""
 
 
 def lookup(query: str) -> str:
@@ -20,6 +24,7 @@ def lookup(query: str) -> str:
 def script(steps):
     """The id and arguments of each step's call, and `None` for the answer, run after run."""
     for number in count(1):
+        called_at.append(time.process_time())
         yield (f"call_{number}", {"query": f"shelf {number}"}) if number % steps else None
 
 

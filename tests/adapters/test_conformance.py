@@ -93,6 +93,13 @@ def test_a_false_done_is_sent_back_and_then_verified(bench, mode):
     assert [request.text.count("Count them again.") for request in requests] == [0, 1, 2, 2]
 
 
+def test_an_agent_at_work_is_not_told_that_it_is_not_done(bench):
+    requests = bench.play(calls("river"), answer())
+    _, outcome = finished(bench.agent(verify=lambda state: state.answer == "42"))
+    assert outcome.status == "verified"
+    assert "does not pass" not in requests[1].text
+
+
 @every_mode
 def test_a_typed_answer_is_checked_as_such(bench, mode):
     requests = bench.play(calls("river"), answer({"total": 41}), answer({"total": 42}))
@@ -343,6 +350,8 @@ def test_a_parent_learns_why_its_sub_agent_stopped(bench, tmp_path):
 
 
 def test_the_frameworks_default_step_limit_does_not_fire_first(bench):
+    if not bench.driver.own_step_limit:
+        pytest.skip("the framework has none, or one so high that it has a test of its own")
     steps = bench.driver.own_step_limit + 2
     bench.play(*[exploring] * steps, answer())
     given, outcome = finished(bench.agent())

@@ -46,6 +46,15 @@ def test_a_run_keeps_its_count_across_interrupts(server):
     assert len(requests) == 2
 
 
+def test_a_new_request_does_not_inherit_a_run_that_was_given_up(server):
+    server.play(TASK, exploring, exploring, answer())
+    graph = agent(server, Stopwise(Policy(MaxSteps(2))), checkpointer=InMemorySaver())
+    graph.invoke(ASKED, THREAD, interrupt_after=["tools"])
+    with watch() as run:
+        graph.invoke({"messages": [("user", "Count the beavers instead.")]}, THREAD)
+    assert (run.outcome.answer, run.outcome.spent.steps) == ("42", 2)
+
+
 def test_a_thread_goes_on_after_a_stop(server):
     server.play(TASK, exploring, exploring, answer())
     graph = agent(server, Stopwise(Policy(MaxSteps(2))), checkpointer=InMemorySaver())

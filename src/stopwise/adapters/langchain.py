@@ -150,6 +150,9 @@ class Stopwise(AgentMiddleware[_State, Any, Any]):
                     return self._begin(key, sync, failed.run.outcome)
             return None
         if (invocation := (runtime or get_runtime()).control) is not session.invocation:  # after an interrupt
+            if state["messages"][-1].type == "human":  # it was given up, and this is a new request
+                self._open.pop(key, session).finish()
+                return None
             session.invocation, session.sync = invocation, sync
             session.taken_up()
         return session

@@ -58,13 +58,13 @@ class Session(Caller):
         )
         """Whether a tool call can be held back, for frameworks in which watching for that costs time."""
         self.answer: Any = None
-        self._transcript, self._feedback = Transcript(earlier), Feedback()
+        self._transcript = Transcript(earlier)
         self._turn: Turn | None = None
         self._notes: list[str] = []
         self._model_asked: str | None = None
         self._prompt = self._own_limit = ""
         self._messages = 0
-        self._first, self._closing, self._sent_back = True, False, False
+        self._first, self._closing = True, False
         self._closing_verdict: Verdict | None = None
 
     async def before_call(
@@ -91,7 +91,6 @@ class Session(Caller):
             if not decision.closing or run.before_call(estimate, closing=True).stop:
                 return None
             self._closing, self._notes = True, [decision.text]
-        self._sent_back = False
         return NextCall(self.take_note(), routed, self._closing)
 
     def replied(self, text: str, calls: Sequence[ToolCall], usage: Usage | None, model: str | None) -> None:
@@ -145,10 +144,7 @@ class Session(Caller):
             last = True
         self.answer = answer
         accepted, stop = await self._judge(claimed=True, last=last), self.run.progress.stop
-        if accepted or last or self._closing or (stop is not None and not stop.closing):
-            return True
-        self._sent_back = True
-        return False
+        return accepted or last or self._closing or (stop is not None and not stop.closing)
 
     def at_own_limit(self, name: str) -> None:
         """The limit that the user gave the framework allows no further call. The next one stops the run."""
@@ -202,8 +198,6 @@ class Session(Caller):
             return self.run.outcome
         with suppress(UnknownPrice):  # nothing is left to limit
             self._observe(claimed=False)
-        if self._sent_back and error is None and self.run.drafted:
-            self.halt("framework", "its answer is a draft, which could not be sent back")
         progress = self.run.progress
         steps, violated = progress.tracker.steps, progress.violation is not None
         unfinished = not progress.ending(self.answer, error)[0].finished
@@ -219,7 +213,9 @@ class Session(Caller):
 
     async def _judge(self, *, claimed: bool, last: bool = False) -> bool:
         decision, verdict, verifier = self._observe(claimed), None, self.guard.verifier
-        if claimed and self.run.drafted and not (last or self._closing):
+        if last or self._closing:  # no other model gets a turn, so this answer stands as it is
+            self.run.progress.routing.drafted = False
+        if claimed and self.run.drafted:
             self._notes.append(DRAFT_TEXT)
             return False
         if verifier is not None and (claimed or verifier.every_step):
@@ -235,8 +231,11 @@ class Session(Caller):
             self._closing_verdict = verdict if self._closing and claimed else None
         if claimed and (verdict is None or verdict):
             return True
-        if verdict is not None or decision is not CONTINUE:
-            self._notes += [note.text for note in self._feedback.notes(decision, verdict, claimed)]
+        # "Not done yet" is no news to an agent that is still at work, and would come as a user's message.
+        if claimed or decision is not CONTINUE:
+            self._notes += [
+                note.text for note in Feedback().notes(decision, verdict if claimed else None, claimed)
+            ]
         return False
 
     def _observe(self, claimed: bool) -> Decision:

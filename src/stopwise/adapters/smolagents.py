@@ -107,7 +107,7 @@ class _Steering:
         self.session, self.agent, self.model = session, agent, agent.model
         self.actions_left = sys.maxsize if max_steps == DEFAULT_MAX_STEPS else max_steps
         self.calls: list[ToolCall] | None = None
-        self.step: ActionStep | None = None
+        self.step: object = None
         agent.step_number = 1
 
     def may_call(self) -> bool:

@@ -118,8 +118,10 @@ class Stopwise(Plugin):
         session.depth = 0
         if session.history is not None:
             session.end(session.history)
-        elif result is None or result.stop_reason == "cancelled":
+        elif result is None:
             session.finish(sys.exception())  # this hook runs in a `finally`
+        elif result.stop_reason == "cancelled":
+            session.finish()
         elif result.stop_reason in ("interrupt", "checkpoint"):
             session.pause()
         elif event.resume is not None:  # another hook goes on with it

@@ -18,6 +18,7 @@ from stopwise.core.outcome import RunStopped
 from stopwise.core.step import ToolCall, Usage
 from stopwise.live.run import CURRENT_RUN, Run
 
+DEFAULT_MAX_LLM_CALLS = 500
 ANSWER_TOOL = "set_model_response"
 NOTICE = "stopwise_stopped"
 
@@ -32,7 +33,7 @@ class Family:
     def __init__(self, guard: Guard, session_id: str, config: RunConfig) -> None:
         self.root = _Session(guard)
         self.members: dict[tuple[str, str | None], _Session] = {(session_id, None): self.root}
-        given = "max_llm_calls" in config.model_fields_set and config.max_llm_calls > 0
+        given = 0 < config.max_llm_calls != DEFAULT_MAX_LLM_CALLS
         self.calls_left = config.max_llm_calls if given else sys.maxsize
 
     def member(self, context: Any) -> _Session:

@@ -1,0 +1,73 @@
+import pytest
+from smolagents import CodeAgent, LogLevel, ToolCallingAgent, tool
+
+from stopwise import MaxSteps, MaxToolCalls, Policy, Router, RunStopped
+from stopwise.adapters import watch
+from stopwise.adapters.guard import Unsupported
+from stopwise.adapters.smolagents import Stopwise
+from tests.adapters.bench import TASK, exploring, is_42, lookup
+from tests.adapters.drivers.smolagents import Driver
+from tests.adapters.script import Reply, answer
+
+
+def agent(server, kind=CodeAgent, **more):
+    return kind([tool(lookup)], Driver.model(server), verbosity_level=LogLevel.OFF, **more)
+
+
+def code(text):
+    return Reply(f"<code>{text}</code>")
+
+
+def test_a_code_agents_false_done_is_sent_back(server):
+    requests = server.play(
+        TASK, code("print(lookup('a'))"), code("final_answer('41')"), code("final_answer('42')")
+    )
+    with watch() as run:
+        assert Stopwise(verify=is_42).attach(agent(server)).run(TASK) == "42"
+    assert (run.outcome.status, run.outcome.spent.tokens) == ("verified", 3300)
+    assert "Count them again." in requests[2].text
+
+
+@pytest.mark.parametrize(
+    ("reply", "rule"),
+    [(code("print(1)"), "repeat"), (code("1 / 0"), "repeated_error"), (Reply("I ponder ("), "repeated_text")],
+)
+def test_a_code_agents_loop_is_stopped(server, reply, rule):
+    server.play(TASK, reply)
+    with pytest.raises(RunStopped) as stopped:
+        Stopwise().attach(agent(server)).run(TASK)
+    assert stopped.value.outcome.decision.rule == rule
+
+
+def test_an_agent_that_is_called_from_code_counts_to_its_manager(server):
+    server.play(TASK, code("print(helper('Search the river.'))"), code("final_answer('42')"))
+    server.play("Search the river.", exploring, answer())
+    helper = agent(server, ToolCallingAgent, name="helper", description="Takes a task.")
+    with watch() as run:
+        Stopwise().attach(agent(server, managed_agents=[helper])).run(TASK)
+    assert [outcome.spent.tokens for outcome in run.outcomes] == [4400]
+
+
+def test_planning_calls_are_steps(server):
+    requests = server.play("", lambda n: exploring(n) if n % 2 else Reply(f"Plan {n}: look at shelf {n}."))
+    planning = agent(server, ToolCallingAgent, planning_interval=1)
+    with pytest.raises(RunStopped, match="3 steps"):
+        Stopwise(Policy(MaxSteps(3))).attach(planning).run(TASK)
+    assert len(requests) == 3
+
+
+def test_a_full_result_does_not_call_a_stopped_run_a_success(server):
+    server.play(TASK, exploring)
+    guarded = Stopwise(Policy(MaxSteps(1)), partial=True).attach(agent(server, ToolCallingAgent))
+    assert guarded.run(TASK, return_full_result=True).state != "success"
+
+
+@pytest.mark.parametrize("policy", [Policy(MaxToolCalls(5)), Policy(closing_call=True)])
+def test_what_needs_tools_held_back_is_refused_for_a_code_agent(server, policy):
+    with pytest.raises(Unsupported, match="from within its code"):
+        Stopwise(policy).attach(agent(server))
+
+
+def test_a_router_without_models_is_refused():
+    with pytest.raises(Unsupported, match="pass models="):
+        Stopwise(router=Router(cheap="small", strong="large"))

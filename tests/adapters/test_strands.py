@@ -1,0 +1,59 @@
+import pytest
+from strands import Agent, tool
+from strands.hooks import BeforeToolCallEvent
+
+from benchmarks import adapters_agents
+from stopwise import Router, RunStopped
+from stopwise.adapters import watch
+from stopwise.adapters.guard import Unsupported
+from stopwise.adapters.strands import Stopwise
+from tests.adapters.bench import TASK, is_42, lookup
+from tests.adapters.drivers.strands import Driver
+from tests.adapters.script import answer, calls
+
+
+def agent(server, guard):
+    return Agent(Driver.model(server), tools=[tool(lookup)], plugins=[guard], callback_handler=None)
+
+
+def test_a_run_goes_past_the_depth_at_which_the_frameworks_loop_crashes():
+    with watch() as run:
+        assert adapters_agents.strands(340, Stopwise())() == "42"
+    assert run.outcome.spent.steps == 340
+
+
+def test_a_refused_answer_at_the_frameworks_own_limit_is_no_finish(server):
+    server.play(TASK, answer("41"))
+    with pytest.raises(RunStopped, match="not accepted"):
+        agent(server, Stopwise(verify=is_42))(TASK, limits={"turns": 1})
+
+
+def test_a_wait_for_approval_is_neither_an_error_nor_an_answer(server):
+    server.play(TASK, calls("river"), answer())
+    asking = agent(server, Stopwise(verify=is_42))
+    asking.hooks.add_callback(BeforeToolCallEvent, lambda event: event.interrupt("approve"))
+    with watch() as first:
+        paused = asking(TASK)
+    with watch(resume=first.outcome) as second:
+        asking([{"interruptResponse": {"interruptId": paused.interrupts[0].id, "response": "yes"}}])
+    assert first.outcome.decision.rule == "paused"
+    assert (second.outcome.status, second.outcome.spent.steps) == ("verified", 2)
+
+
+def test_the_same_agent_goes_on_after_a_stop(server):
+    server.play(TASK, calls("river"))
+    looping = agent(server, Stopwise())
+    with pytest.raises(RunStopped):
+        looping(TASK)
+    server.play(TASK, answer())
+    assert str(looping("Go on.")).strip() == "42"
+
+
+def test_a_tool_can_be_called_directly(server):
+    guarded = agent(server, Stopwise())
+    assert guarded.tool.lookup(query="a")["content"] == [{"text": "drawer a"}]
+
+
+def test_a_router_without_models_is_refused():
+    with pytest.raises(Unsupported, match="pass models="):
+        Stopwise(router=Router(cheap="small", strong="large"))
