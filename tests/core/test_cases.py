@@ -75,6 +75,29 @@ HEALTHY = {
     "reruns failing tests after each edit": (
         call("bash", "pytest", FAILED, error=True) if n % 4 else call("edit", n, "ok") for n in range(400)
     ),
+    "reports only its usage": (say("") for _ in range(60)),
+    "refines a long draft": (say(" ".join(f"Line {k} is {k < n}." for k in range(40))) for n in range(30)),
+    "polls with a count of failures": polls({"status": "running", "failed": 0, "error": ""}, 25),
+    "polls a status of its own": polls({"log": page("a"), "state": "CREATE_IN_PROGRESS"}, 25),
+    "polls a flag": polls({"done": False}, 25),
+    "sleeps before a command that fails": (
+        call("bash", "cd app && sleep 30; ./check", page("a"), error=True) for _ in range(25)
+    ),
+    "polls three jobs, of which two are done": (
+        call("job", n % 3, "running" if n % 3 else "complete") for n in range(30)
+    ),
+    "counts down": (call("job", 1, f"ETA {600 - n * 10}s") for n in range(60)),
+    "pops a queue": (call("next", None, {"error": None, "id": str(uuid.uuid4())}) for _ in range(60)),
+    "inserts rows": (call("sql", {"query": f"insert {n}"}, "INSERT 0 1") for n in range(60)),
+    "writes notes": (call("write", f"research/{n}.md", "File changed.") for n in range(60)),
+    "looks up people who do not exist": (call("search", n, "That person doesn't exist") for n in range(60)),
+    "looks up records that share most lines": (
+        call("find_customer", n, f"{page('form')}\nname: c{n}") for n in range(60)
+    ),
+    "greps a log that grows": (call("bash", "grep loss train.log", page("loss", 500 + n)) for n in range(60)),
+    "edits and greps in each step": (
+        Step(calls=[ToolCall("edit", n, "ok"), ToolCall("grep", f"name{n}", page("a"))]) for n in range(60)
+    ),
     "a very long session": long_session(1200, seed=1),
 }
 
@@ -123,6 +146,23 @@ LOOPS = {
         for n in range(200)
     ),
     "reworded question to any tool": (call("ask", f"how big {n}?", page("pelican")) for n in range(200)),
+    "reworded query, with scores and an envelope": (
+        call(
+            "web_search",
+            f"pelican {n}",
+            {
+                "request_id": str(uuid.uuid4()),
+                "results": [{"text": page(k, 2), "score": 1 / (n + k + 3)} for k in range(5)],
+            },
+        )
+        for n in range(200)
+    ),
+    "error with a port": failing(lambda n: f"read tcp 10.0.0.1:{40000 + n}: connection reset"),
+    "error with a field of milliseconds": failing(lambda n: {"durationMs": n * 7, "message": "no"}),
+    "error about something not running": failing(lambda n: "Cannot connect. Is the daemon running?"),
+    "one call, with fresh talk between": (
+        call("open", "a", page("a")) if n % 2 else say(f"Try {n}.") for n in range(200)
+    ),
     "the same text": (say("Let me think about this.") for _ in range(200)),
     "two texts in turn": (say(f"Plan {n % 2} is better.") for n in range(200)),
     "chanting": (say(f"I will fix bug {n}. " * 40) for n in range(200)),

@@ -1,3 +1,5 @@
+import io
+
 import pytest
 
 from stopwise import Step, ToolCall, Usage
@@ -39,6 +41,15 @@ def test_errors_are_recognised_where_the_caller_does_not_say(result, failed):
     assert signals_of([call("f", None, result)])[0].calls[0].error is failed
 
 
+class Plain:
+    def __init__(self, value):
+        self.value = value
+
+
+def test_text_in_place_of_a_tools_name_is_not_kept():
+    assert signals_of([call('read(path="secret")')])[0].calls[0].tool == "malformed"
+
+
 class Picture:
     def __init__(self, shade):
         self.shade = shade
@@ -48,7 +59,15 @@ class Picture:
 
 
 @pytest.mark.parametrize(
-    "make", [Picture, lambda n: {n: 1, "a": 2}, lambda n: f"\ud800{n}", lambda n: {"s": {n}}]
+    "make",
+    [
+        Picture,
+        Plain,
+        lambda n: io.BytesIO(b"%d" % n),
+        lambda n: {n: 1, "a": 2},
+        lambda n: f"\ud800{n}",
+        lambda n: {"s": {n}},
+    ],
 )
 def test_odd_results_are_compared_by_value(make):
     seen = signals_of([call("f", None, make(n)) for n in (1, 2, 1)])

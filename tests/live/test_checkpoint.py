@@ -29,6 +29,24 @@ def test_a_checkpoint_is_private_and_goes_when_the_run_has_finished(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_odd_values_come_back_from_a_checkpoint(tmp_path):
+    odd = {"name": "\udc80", "big": 2**80, "raw": b"\xff", "by_number": {1: ["\udc80", 1.5, None, True]}}
+    loop = AgentLoop(counter(3), policy=Policy(MaxSteps(2)), checkpoint=tmp_path)
+    assert loop.run_sync(odd).faults == ()
+    assert loop.resume_sync(loop.checkpoints()[0], Grant(steps=1)).state == odd | {"n": 3, "history": [1, 2]}
+
+
+def test_a_call_that_was_killed_counts_as_its_reservation(tmp_path):
+    script = (
+        "import os, sys; from stopwise import *; dollars = lambda state: Estimate(cost_usd=2)\n"
+        "AgentLoop(lambda state: os._exit(9), estimate=dollars, checkpoint=sys.argv[1]).run_sync()"
+    )
+    assert subprocess.run([sys.executable, "-c", script, tmp_path], check=False).returncode == 9
+    loop = AgentLoop(counter(1), checkpoint=tmp_path)
+    spent = loop.resume_sync(loop.checkpoints()[0]).spent
+    assert (spent.cost_usd, spent.estimated) == (2.1, True)
+
+
 def test_a_checkpoint_grows_with_the_run_and_no_faster(tmp_path):
     def step(state):
         return {"messages": [*state["messages"], {"text": "x" * 100}]}, work(state.version)

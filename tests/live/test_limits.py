@@ -157,3 +157,26 @@ def test_the_breaker_opens_for_one_tenant_and_later_lets_one_run_try():
             start()
         trial.finish("answer", error)
     assert all(start().finish("fine") for _ in range(3))
+
+
+def test_usage_of_zero_counts_as_missing():
+    run = Policy(MaxCost(0.01)).start()
+    steps = (Step(text=f"{n} " * 500, model="gpt-4o", usage=Usage(0, 0)) for n in range(20))
+    assert any(run.observe(step).stop for step in steps)
+    assert run.spent.estimated
+
+
+@pytest.mark.parametrize("slow", ["estimate", "verify"])
+def test_every_sync_function_is_abandoned_at_the_deadline(slow):
+    released = threading.Event()
+    outcome = AgentLoop(
+        counter(), policy=Policy(MaxSeconds(0.2)), **{slow: lambda state: released.wait()}
+    ).run_sync()
+    released.set()
+    assert (outcome.decision.rule, outcome.abandoned) == ("max_seconds", True)
+
+
+def test_amounts_that_would_pass_any_limit_are_refused():
+    for make in (lambda: Estimate(cost_usd=float("nan")), lambda: Usage(-1), lambda: Step(cost_usd=-1)):
+        with pytest.raises(StopwiseError, match="from 0 up"):
+            make()

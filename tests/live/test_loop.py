@@ -7,6 +7,7 @@ import pytest
 
 from stopwise import (
     AgentLoop,
+    Budget,
     Grant,
     MaxCost,
     MaxSteps,
@@ -274,3 +275,39 @@ def test_a_worker_that_outlives_a_run_is_not_its_sub_agent():
     with Policy().start():
         context = contextvars.copy_context()
     assert context.run(AgentLoop(counter(2)).run_sync).answer == "answer 2"
+
+
+def test_work_between_refusals_earns_more_tries_but_not_endless_ones():
+    def step(state):
+        n = state.version + 1
+        return state.set(n=n), work(n), None if n % 2 else "done"
+
+    assert AgentLoop(step, verify=reaches(16)).run_sync().status == "verified"
+    assert AgentLoop(step, verify=reaches(99)).run_sync().spent.steps == 20
+
+
+def test_in_a_loop_of_ones_own_a_verdict_makes_no_claim_and_overrules_no_refusal():
+    with Policy().start() as run:
+        for n in range(9):
+            assert not run.observe(work(n)).stop
+            assert not run.verdict(reaches(8).run_sync({"n": n})).stop
+    assert run.outcome.status == "stopped"
+
+    run = Policy().start()
+    run.observe(Step(claim=True))
+    run.verdict(Command("false").run_sync())
+    run.verdict(reaches(0).run_sync())
+    assert run.finish("answer").reason == "its answer was not accepted: `false` exited with status 1"
+
+
+def test_finishing_early_needs_a_verifier_that_can_tell():
+    with pytest.raises(StopwiseError, match="every_step=True"):
+        AgentLoop(counter(), verify=Command("true"), finish_when_complete=True)
+    with pytest.raises(StopwiseError, match="raised KeyError"):
+        AgentLoop(counter(), verify=lambda state: state["n"] > 2, finish_when_complete=True).run_sync()
+
+
+def test_a_resumed_run_keeps_its_budget_and_recording(tmp_path):
+    budget, loop = Budget(5), AgentLoop(counter(4), policy=Policy(MaxSteps(2)))
+    assert loop.resume_sync(loop.run_sync(budget=budget, record=tmp_path), Grant(steps=2))
+    assert (budget.left, len(recorded(tmp_path, "step"))) == ({"cost_usd": 4.6}, 4)

@@ -16,6 +16,7 @@ from stopwise.verify import (
     Check,
     Command,
     Files,
+    Goal,
     Never,
     RequiredKeys,
     Schema,
@@ -29,7 +30,7 @@ QUICK = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
 
 def judge(verifier, answer=None, claimed=True, **values):
-    return verifier.run_sync(State(values).stamped(1, claimed=claimed, answer=answer))
+    return verifier.run_sync(values, answer) if claimed else asyncio.run(verifier(State(values)))
 
 
 def giving(status):
@@ -139,6 +140,8 @@ def test_a_failure_piped_into_a_success_is_no_pass():
         "false | cat",
         "false|cat",
         "false; true",
+        "echo a#b | false",
+        "true &> x",
         ["false", "|", "cat"],
         ["sh", "-c", "false | cat"],
     ):
@@ -146,7 +149,8 @@ def test_a_failure_piped_into_a_success_is_no_pass():
             Command(command)
     assert not judge(Command(["bash", "-c", "false | cat"]))
     assert not judge(Command("env A=1 bash -lc 'false | cat'"))
-    assert judge(Command("bash -c 'true | cat'"))
+    assert not judge(Command(["bash", "-Eeuc", "false | cat"]))
+    assert judge(Command("bash --norc -c 'true | cat'"))
     assert judge(Command("echo '|' 'a|b'"))
 
 
@@ -190,3 +194,40 @@ def test_other_runners_reports_count_only_when_fresh(tmp_path):
     assert judge(Tests("cp source junit.out", report="junit.out", cwd=tmp_path))
     assert not judge(Tests("true", report="junit.out", cwd=tmp_path))
     assert not judge(Tests("bash -c 'cp source {report}; exit 3'", cwd=tmp_path))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        '<testcase name="a" status="notrun"/>',
+        '<testcase name="a"/><testcase/>',
+        '<testcase name="a"/><error/>',
+    ],
+)
+def test_a_test_that_never_ran_is_no_pass(case, tmp_path):
+    (tmp_path / "source").write_text(f"<testsuite>{case}</testsuite>")
+    verdict = judge(Tests("cp source {report}", cwd=tmp_path))
+    assert (verdict.status, verdict.fault) == (INCOMPLETE, False)
+
+
+def test_what_a_predicate_gives_is_never_misread():
+    assert judge(Never(lambda state: Verdict.violation("x"), "y")).status is VIOLATION
+    assert judge(Goal(lambda state: Verdict("violation", "x"))).status is VIOLATION
+    assert judge(Goal(lambda state: (False, "why"))).fault
+
+
+def test_a_crashed_guard_holds_back_a_pass_however_deep_it_lies():
+    assert not judge((giving(COMPLETE) & Never(lambda state: 1 / 0, "no")) | giving(COMPLETE))
+
+
+def test_a_pass_that_comes_too_late_is_none():
+    async def blocks(state):
+        time.sleep(0.1)
+        return True
+
+    assert judge(Check(blocks, timeout=0.02)).fault
+
+
+def test_a_json_schema_with_fields_needs_an_object():
+    assert not judge(Schema({"required": ["a"]}), "nonsense")
+    assert not judge(Schema({}, of="draft"))

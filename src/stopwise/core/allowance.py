@@ -75,7 +75,7 @@ class Allowance(Struct):
             used, ceiling = limit.used(spent), self.ceiling(limit)
             if used >= policy.warn_at * ceiling and limit.measure not in self.warned:
                 self.warned.append(limit.measure)
-                share = f"used {limit.amount(used)} of {limit.amount(ceiling)}"
+                share = f"used {limit.amount(used).split()[0]} of {limit.amount(ceiling)}"
                 return Decision(
                     action=Action.NUDGE,
                     step=spent.steps,

@@ -1,9 +1,11 @@
 """What is already in a run's context, kept as hashes so that a step costs only its own size."""
 
+import re
+
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest as digest
 
-from stopwise.core import content
+from stopwise.core import chance, content, glance
 from stopwise.core.signals import CallSignals
 from stopwise.core.step import ToolCall
 
@@ -12,10 +14,12 @@ MOST_REMEMBERED = 150_000
 # Results are kept whole only for this many calls, to compare them apart from times and random ids.
 RECENT_CALLS = 32
 VERSIONS_PER_CALL = 3
-# A call's purpose shows in its name and first arguments; further on is the payload.
-CALL_HEAD_BYTES = 48
+# A reply that says each of its sentences this many times is a loop in itself.
+CHANT = 10
 
 _BLANK = digest(b"")
+# A model can put anything where a tool's name belongs, and names are recorded.
+_TOOL_NAME = re.compile(r"[\w.:/@-]{1,128}(?: [\w.-]{1,32}){0,4}")
 
 
 class Context(Struct):
@@ -27,6 +31,7 @@ class Context(Struct):
     results: dict[int, int] = {}
     texts: dict[int, int] = {}
     recent: dict[int, list[tuple[int, list[bytes]]]] = {}
+    waiting: dict[int, bool] = {}
 
     @property
     def overfull(self) -> bool:
@@ -34,40 +39,42 @@ class Context(Struct):
 
     def add_call(self, call: ToolCall, number: int) -> CallSignals:
         arguments = content.as_bytes(call.arguments)
-        request = call.name.encode("utf-8", "replace") + b" " + arguments
+        name = call.name.encode("utf-8", "replace")
+        request = name + b" " + arguments
         first_call = self.calls.setdefault(digest(request), number)
 
         data = content.as_bytes(call.result)
         if isinstance(call.result, str) or not isinstance(call.result, bytes | bytearray | memoryview):
-            lines, head = content.chunks_of(data), data[: content.SHORT_BYTES].lower()
             tokens = content.tokens_in(len(data))
         else:
-            lines, head = [b"%d" % digest(data)], b"binary"
             tokens = min(content.BINARY_TOKENS, content.tokens_in(len(data)))
+            data = b"some binary data %d" % digest(data) if data else data
+        lines, head = content.chunks_of(data), data[: glance.SHORT_BYTES].lower()
+        call_head = request[: len(name) + glance.CALL_HEAD_BYTES].lower()
+        tool = call_head[: len(name)]
 
-        call_head = request[: len(call.name) + CALL_HEAD_BYTES].lower()
-        search = call.chunk_ids is not None or content.searches(call_head)
+        search = call.chunk_ids is not None or glance.searches(tool, call_head)
         if call.chunk_ids is None:
-            found = set(map(digest, content.without_echo(lines, call.arguments) if search else lines))
+            found = set(map(digest, chance.hits_of(data, lines, call.arguments) if search else lines))
             found.discard(_BLANK)
             chunks = len(found)
+            empty = not chunks or (len(data) <= glance.SHORT_BYTES and glance.says_nothing(tool, head))
         else:
             # The seed keeps an id apart from a line that reads the same.
             ids = [repr(chunk_id).encode() for chunk_id in call.chunk_ids]
-            found, chunks = {digest(chunk_id, 1) for chunk_id in ids}, len(ids)
+            found, chunks, empty = {digest(chunk_id, 1) for chunk_id in ids}, len(ids), not ids
             data, lines = b"\n".join([data, *ids]), [*lines, *ids]
         known = len(self.chunks)
         self.chunks |= found
 
-        short = len(data) <= content.SHORT_BYTES
-        error = content.opens_like_error(head) if call.error is None else bool(call.error)
-        empty = not chunks or (call.chunk_ids is None and short and content.says_nothing(head))
+        error = glance.opens_like_error(head) if call.error is None else bool(call.error)
         repeat = first_call != number
-        failure = error or b"fail" in head or b"error" in head
+        failure = repeat and (error or glance.mentions_trouble(head))
+        result = self._number_of_result(data, lines, first_call, number, failure)
         return CallSignals(
-            call.name,
+            call.name if _TOOL_NAME.fullmatch(call.name) else "malformed",
             first_call,
-            self._number_of_result(data, lines, first_call, number, failure),
+            result,
             tokens,
             chunks,
             len(self.chunks) - known,
@@ -76,10 +83,17 @@ class Context(Struct):
             error,
             empty,
             search,
-            repeat
-            and not error
-            and (content.says_to_wait(head, short=short) or (short and content.sleeps(call_head))),
+            repeat and result != number and self._waits(first_call, result, request, data),
         )
+
+    def _waits(self, call: int, result: int, request: bytes, data: bytes) -> bool:
+        """Looked into only where nothing has changed, and only once, as the search is slow."""
+        key = call << 32 | result
+        if key not in self.waiting:
+            self.waiting[key] = glance.waits(
+                *(text[: glance.STATUS_BYTES].lower() for text in (request, data))
+            )
+        return self.waiting[key]
 
     def _number_of_result(
         self, data: bytes, lines: list[bytes], call: int, number: int, failure: bool
@@ -91,7 +105,7 @@ class Context(Struct):
             alike = (
                 known
                 for known, other in versions
-                if content.differ_only_by_chance(lines, other, failure=failure)
+                if chance.differ_only_by_chance(lines, other, failure=failure)
             )
             result = self.results[key] = next(alike, number)
         if all(known != result for known, _ in versions):
@@ -105,8 +119,10 @@ class Context(Struct):
         """The first step that wrote this text."""
         return self.texts.setdefault(digest(text), step)
 
-    def text_novelty(self, text: bytes) -> float:
+    def text_novelty(self, text: bytes) -> float | None:
         sentences = list(map(digest, content.sentences_of(text.lower())))
-        known = len(self.sentences)
-        self.sentences.update(sentences)
-        return (len(self.sentences) - known) / len(sentences) if sentences else 0.0
+        distinct, known = set(sentences), len(self.sentences)
+        self.sentences |= distinct
+        if len(sentences) >= CHANT * max(len(distinct), 1):
+            return 0.0
+        return (len(self.sentences) - known) / len(distinct) if distinct else None

@@ -16,6 +16,8 @@ from stopwise.core.verdict import INCOMPLETE, VIOLATION
 # A nudge has worked once its rule stays quiet for this many steps. With longer, the harmless relapses of a
 # long run would add up to a stop.
 FORGIVEN_AFTER = 3
+# Feedback often stays the same while an agent closes in, so this many refusals with new work count as one.
+REFUSALS_WITH_WORK = 3
 
 
 class Watch(Struct):
@@ -46,8 +48,10 @@ class EngineState(Struct):
     stop: Decision | None = None
     """Stays until a grant or, for a soft rule, a person's new instruction lifts it."""
     shadow_stop: Decision | None = None
-    refused_for: int | None = None
     refusals: int = 0
+    excused: int = 0
+    worked: bool = False
+    """The agent made a new call since its last answer was refused."""
     faults: list[str] = []
 
 
@@ -89,6 +93,8 @@ class Engine:
         state, policy = self.state, self.policy
         if signals.after_human:
             self._forgive()
+        if state.refusals:
+            state.worked |= not all(call.repeat for call in signals.calls)
         if policy.closing_call:
             state.allowance.note_step(policy, signals)
         limited = state.allowance.check(policy, signals)
@@ -167,11 +173,16 @@ class Engine:
             return self._standing()
         if verdict.status is not INCOMPLETE:
             return CONTINUE
-        cause = verdict.same_reason_as or verdict.step
-        state.refusals = state.refusals + 1 if cause == state.refused_for else 1
-        state.refused_for = cause
-        most = self.policy.max_refusals
-        if state.stop is not None or most is None or state.refusals < most:
+        if verdict.same_reason_as is None:
+            state.refusals = state.excused = 0
+        state.refusals += 1
+        state.excused += state.worked and state.refusals > 1
+        state.worked = False
+        most, counted = (
+            self.policy.max_refusals,
+            state.refusals - state.excused * (1 - 1 / REFUSALS_WITH_WORK),
+        )
+        if state.stop is not None or most is None or round(counted, 6) < most:
             return self._standing()
         reason = f"its answer was refused {state.refusals} times in a row for the same reason"
         return self._enforce(
@@ -180,7 +191,7 @@ class Engine:
                 step=verdict.step,
                 rule="max_refusals",
                 reason=reason,
-                score=state.refusals,
+                score=round(counted, 6),
                 limit=most,
             )
         )
@@ -203,7 +214,7 @@ class Engine:
         return CONTINUE if self.state.stop is None else self.state.stop
 
     def _forgive(self) -> None:
-        self.state.refusals = 0
+        self.state.refusals = self.state.excused = 0
         for watch in self.state.watches:
             watch.strikes = 0
 

@@ -1,5 +1,7 @@
 """Errors that a user can act on. The command prints these without a traceback."""
 
+from typing import Any
+
 
 class StopwiseError(Exception):
     """The base of every error that stopwise raises on purpose."""
@@ -18,6 +20,9 @@ class InputError(StopwiseError, ValueError):
 
 class UnknownPrice(InputError):
     """A dollar limit met a model that has no price."""
+
+    outcome: Any = None
+    """From a loop: the run so far, which can resume under a policy with no dollar limit."""
 
     @classmethod
     def of(cls, model: str | None, limit: str) -> "UnknownPrice":

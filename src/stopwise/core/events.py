@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from stopwise.core.signals import Signals, Spend
+from stopwise.core.step import refuse_negative
 from stopwise.core.verdict import VerdictStatus
 
 
@@ -53,6 +54,9 @@ class Grant(_Event, frozen=True, kw_only=True, tag="grant"):
     tokens: int = 0
     cost_usd: float = 0.0
     seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        refuse_negative("a grant", self.steps, self.tool_calls, self.tokens, self.cost_usd, self.seconds)
 
 
 class Halt(_Event, frozen=True, kw_only=True, tag="halt"):

@@ -47,6 +47,8 @@ def freeze(value: Any) -> Any:
     if type(value) in _IMMUTABLE:
         return value
     if isinstance(value, dict):
+        if not all(isinstance(key, str | int | float | bytes | None) for key in value):
+            raise TypeError("the state holds data that can be stored, so its keys are strings or numbers")
         return FrozenDict({key: freeze(item) for key, item in value.items()})
     if isinstance(value, list | tuple):
         return FrozenList(map(freeze, value))

@@ -1,6 +1,7 @@
 """How a run ended."""
 
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
@@ -26,7 +27,7 @@ class Status(StrEnum):
         return self in (Status.VERIFIED, Status.UNVERIFIED)
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
+class Outcome(Struct, frozen=True, kw_only=True, dict=True):
     """It is true only for a run that finished, and only such a run has an `answer`."""
 
     status: Status
@@ -55,6 +56,11 @@ class Outcome(Struct, frozen=True, kw_only=True):
     """Faults that did not take the run down, such as a rule that raised or a full disk."""
     error: BaseException | None = None
     final_answer: Any = None
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """The run's budget, recording and so on, for a resume in this process. They are not pickled."""
+        return {}
 
     @property
     def answer(self) -> Any:

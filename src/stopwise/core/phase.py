@@ -41,6 +41,7 @@ def _work(step: Signals) -> Phase:
     if not step.calls:
         return Phase.PLAN
     for call in step.calls:
-        if not call.search and (call.empty or call.argument_tokens > LOOKUP_ARGUMENT_TOKENS):
+        acknowledged = call.empty and not call.error
+        if not call.search and (acknowledged or call.argument_tokens > LOOKUP_ARGUMENT_TOKENS):
             return Phase.ACT
     return Phase.SEARCH if any(call.search for call in step.calls) else Phase.READ

@@ -16,9 +16,8 @@ DEFAULT_RULES = AnyOf.of(
     builtin.RepeatedError(),
     builtin.Repeat(),
     builtin.Cycle(),
-    builtin.RepeatedResult(),
     builtin.RepeatedText(),
-    builtin.Stagnation(threshold=0.2, searches_only=True),
+    builtin.Stagnation(threshold=0.01, searches_only=True),
     builtin.LongWait(),
 )
 
@@ -41,7 +40,7 @@ class PolicyData(_Rules, frozen=True, kw_only=True):
     closing_call: bool = False
     """Keep room within the limits for one last call that asks for a partial answer."""
     max_refusals: int | None = 4
-    """Stop when this many answers in a row are refused for the same reason."""
+    """Stop when this many answers in a row are refused for no new reason. New work in between earns more."""
     # Four times the highest common framework cap that is meant to be reached (500).
     backstop: int | None = 2000
     """The step limit of a policy whose rules have no `MaxSteps`."""

@@ -32,6 +32,8 @@ class Rule(Struct, frozen=True, tag_field="rule", tag=tag_of, forbid_unknown_fie
     advice: ClassVar[str] = "Try a different approach, or finish with what you have."
 
     def __init_subclass__(cls) -> None:
+        if KINDS.get(cls.__name__, cls).__module__.startswith("stopwise.") and cls.__name__ in KINDS:
+            raise TypeError(f"{cls.__name__} is the name of a built-in rule, by which policy files know it")
         KINDS[cls.__name__] = cls
 
     def score(self, signals: Signals, memory: Memory) -> float:

@@ -40,7 +40,7 @@ class CallSignals(Struct, frozen=True, omit_defaults=True, gc=False):
     search: bool = False
     """The call gave chunk ids, or its name or first arguments say that it searches."""
     waiting: bool = False
-    """The call slept, or its result says that a job is still under way."""
+    """A repeat with no new result, which slept or was told that a job is still under way."""
 
 
 class Signals(Spend, frozen=True, kw_only=True, tag_field="kind", tag="step"):
@@ -64,7 +64,7 @@ class Signals(Spend, frozen=True, kw_only=True, tag_field="kind", tag="step"):
     same_text_as: int | None = None
     """The first step that wrote this text."""
     text_novelty: float | None = None
-    """For a step with no tool call, the share of its sentences that were new."""
+    """For a step with text and no tool call, the share of its sentences that were new."""
     claim: bool = False
     after_human: bool = False
     """A person spoke, or resumed the run, since the last step."""

@@ -64,7 +64,7 @@ class State(Mapping[str, Any]):
     __slots__ = ("_stamp", "_values")
 
     def __init__(self, data: Mapping[str, Any] | None = None, /, **values: Any) -> None:
-        self._values = {key: _stored(None, value) for key, value in {**(data or {}), **values}.items()}
+        self._values = _stored_all({}, {**(data or {}), **values})
         self._stamp = _Stamp()
 
     @property
@@ -114,8 +114,7 @@ class State(Mapping[str, Any]):
         return f"State({dict(self)!r}, version={self.version})"
 
     def set(self, data: Mapping[str, Any] | None = None, /, **values: Any) -> "State":
-        changes = {**(data or {}), **values}
-        return self._with(self._values | {k: _stored(self._values.get(k), v) for k, v in changes.items()})
+        return self._with(self._values | _stored_all(self._values, {**(data or {}), **values}))
 
     def append(self, key: str, *items: Any) -> "State":
         """Add to the list under `key`, in time that does not depend on its length."""
@@ -128,7 +127,7 @@ class State(Mapping[str, Any]):
         """A state with exactly these values, which shares with this one all that has not changed."""
         if isinstance(data, State):
             return data
-        return self._with({key: _stored(self._values.get(key), value) for key, value in data.items()})
+        return self._with(_stored_all(self._values, data))
 
     def stamped(
         self,
@@ -166,6 +165,12 @@ class State(Mapping[str, Any]):
         state = object.__new__(State)
         state._values, state._stamp = values, self._stamp
         return state
+
+
+def _stored_all(old: Mapping[str, Any], data: Mapping[str, Any]) -> dict[str, Any]:
+    if not all(isinstance(key, str) for key in data):
+        raise TypeError("the keys of a state are strings")
+    return {key: _stored(old.get(key), value) for key, value in data.items()}
 
 
 def _stored(old: Any, value: Any) -> Any:

@@ -1,11 +1,19 @@
 """What an agent did in one step, as callers, adapters and log readers describe it."""
 
 from collections.abc import Hashable, Sequence
+from math import inf
 from typing import Any
 
 from msgspec import Struct
 
 from stopwise.core.errors import InputError
+
+
+def refuse_negative(what: str, *amounts: float) -> None:
+    """A negative amount would hand budget back, and NaN would pass every limit."""
+    for amount in amounts:
+        if amount is None or not 0 <= amount < inf:
+            raise InputError(f"{what} must be a number from 0 up, not {amount}")
 
 
 class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -20,9 +28,13 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     estimated: bool = False
 
     def __post_init__(self) -> None:
-        # A negative count would hand budget back.
-        if min(self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens) < 0:
-            raise InputError("a token count cannot be negative")
+        refuse_negative(
+            "a token count",
+            self.input_tokens,
+            self.output_tokens,
+            self.cache_read_tokens,
+            self.cache_write_tokens,
+        )
 
     @property
     def tokens(self) -> int:
@@ -81,8 +93,8 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
             raise TypeError(
                 "usage= takes a stopwise.Usage; stopwise.wire.step_from reads a provider's response"
             )
-        if self.cost_usd is not None and not 0 <= self.cost_usd < float("inf"):
-            raise InputError(f"a step's cost must be a number from 0 up, not {self.cost_usd}")
+        if self.cost_usd is not None:
+            refuse_negative("a step's cost", self.cost_usd)
 
 
 class Estimate(Struct, frozen=True, kw_only=True):
@@ -93,3 +105,6 @@ class Estimate(Struct, frozen=True, kw_only=True):
     model: str | None = None
     cost_usd: float | None = None
     """Priced from the model and the tokens when it is not given."""
+
+    def __post_init__(self) -> None:
+        refuse_negative("an estimate", self.input_tokens, self.max_output_tokens, self.cost_usd or 0)

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 
 class VerdictStatus(StrEnum):
@@ -27,6 +27,9 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     """The verifier raised or timed out, so nothing is known. The status is then `INCOMPLETE`."""
     guard: bool = False
     """It comes from verifiers that only look for violations, so its `COMPLETE` verifies nothing."""
+
+    def __post_init__(self) -> None:
+        structs.force_setattr(self, "status", VerdictStatus(self.status.lower()))
 
     @classmethod
     def complete(cls, reason: str = "", **metadata: Any) -> "Verdict":

@@ -11,14 +11,14 @@ from stopwise.core.events import Grant
 from stopwise.core.outcome import Outcome
 from stopwise.core.signals import Signals
 from stopwise.core.state import Note, State
-from stopwise.core.step import Estimate, Step
+from stopwise.core.step import Step
 from stopwise.core.verdict import COMPLETE, VIOLATION, Verdict
 from stopwise.live.checkpoint import Checkpoint
 from stopwise.live.deadline import Deadline, by_deadline
 from stopwise.live.feedback import Feedback
 from stopwise.live.run import Run
-from stopwise.verify.base import Verifier
-from stopwise.verify.calling import call, is_async
+from stopwise.verify.base import NOT_CHECKED, Verifier
+from stopwise.verify.calling import call
 
 
 class Agent(NamedTuple):
@@ -26,7 +26,7 @@ class Agent(NamedTuple):
 
     step: Callable[[State], Any]
     verifier: Verifier | None
-    estimate: Callable[[State], Estimate | None] | None
+    estimate: Callable[[State], Any] | None
     on_stop: Callable[[Outcome], Any] | None
     on_rollback: Callable[[State, State], Any] | None
     fallback: Callable[[State, Verdict], Any] | None
@@ -41,7 +41,7 @@ class Attempt:
         self.answer: Any = None
         self.details: dict[str, Any] = {}
         self._feedback = Feedback()
-        self._granted_at: tuple[int, str | None] | None = None
+        self._granted_at: tuple[int, str | None, float | None] | None = None
 
     async def go(self, *, check_first: bool = False) -> Outcome:
         with self.run:
@@ -52,9 +52,11 @@ class Attempt:
                 return self._end()
             except BaseException as error:
                 outcome = self._end(error)
-                if isinstance(error, UnknownPrice) or not isinstance(error, Exception):
-                    raise
-                return outcome
+                if isinstance(error, UnknownPrice):
+                    error.outcome = outcome
+                elif isinstance(error, Exception):
+                    return outcome
+                raise
 
     async def _work(self, check_first: bool) -> None:
         while True:
@@ -63,7 +65,8 @@ class Attempt:
                     check_first = False
                     await self._verify(claimed=False)
                 await self._take_steps()
-            except Deadline:
+            except Deadline as deadline:
+                self.details["abandoned"] = deadline.abandoned
                 self.run.out_of_time()
             if self.run.progress.violation is not None:
                 return await self._roll_back(self.run.progress.violation)
@@ -75,7 +78,7 @@ class Attempt:
 
     async def _take_steps(self) -> None:
         """Until the agent is done or something stops it."""
-        while not self._before_call().stop:
+        while not (await self._before_call()).stop:
             before = self.state
             decision, claimed = await self._act()
             if self.run.drafted:
@@ -86,6 +89,7 @@ class Attempt:
             verdict = await self._verify(claimed=claimed)
             accepted = verdict is None or verdict.status is COMPLETE
             if accepted and (claimed or self.agent.finish_when_complete):
+                self.answer = self.answer if claimed else None  # an earlier one was refused
                 return
             self._brief(self._feedback.notes(decision, verdict, claimed))
             self._save()
@@ -93,11 +97,10 @@ class Attempt:
                 return
 
     async def _act(self) -> tuple[Decision, bool]:
-        left = self.run.seconds_left
         try:
-            result = await by_deadline(call(self.agent.step, self.state, timed=left is not None), left)
-        except Deadline as deadline:
-            self.details["abandoned"] = deadline.abandoned or not is_async(self.agent.step)
+            result = await self._in_time(self.agent.step, self.state)
+        except BaseException:
+            self.run.progress.tracker.estimated = True  # the call may have been billed
             raise
         match result:
             case (Mapping() as state, Step() as step, *rest) if len(rest) <= 1:
@@ -121,7 +124,7 @@ class Attempt:
             )
             verdict = await by_deadline(self.agent.verifier(snapshot), self.run.seconds_left)
             self.run.verdict(verdict, claimed=claimed or (self.agent.finish_when_complete and bool(verdict)))
-        if verdict is None or not (verdict.fault or verdict.status is VIOLATION):
+        if verdict is None or not (verdict.fault or verdict.status is VIOLATION or verdict is NOT_CHECKED):
             self.good = self.state
         return verdict
 
@@ -131,12 +134,9 @@ class Attempt:
         self.good = self.state if was_good else self.good
 
     async def _escalate(self, stop: Decision) -> bool:
-        # A grant that did not lift this very stop would be asked for without end.
-        if (
-            self.agent.on_stop is None
-            or self.details.get("abandoned")
-            or self._granted_at == (stop.step, stop.rule)
-        ):
+        # A grant that did not move this very stop would be asked for without end.
+        again = self._granted_at == (stop.step, stop.rule, stop.limit)
+        if self.agent.on_stop is None or self.details.get("abandoned") or again:
             return False
         outcome = self.run.so_far(self.answer, state=self.state)
         grant = await self._hook("on_stop", self.agent.on_stop, outcome)
@@ -145,16 +145,18 @@ class Attempt:
             if grant:
                 self.run.trail.fault("on_stop gave something other than a Grant or None")
             return False
-        self._granted_at = stop.step, stop.rule
+        self._granted_at = stop.step, stop.rule, stop.limit
         self.run.grant(grant)
         return True
 
     async def _close(self, stop: Decision) -> None:
         """Make the closing call, if the stop leaves room for one. A fault in it leaves the run as stopped."""
-        if not stop.closing or self._before_call(closing=True).stop:
+        if not stop.closing:
             return
-        self._brief([Note("closing", stop.text, stop.rule or "")], self.state.model)
         try:
+            if (await self._before_call(closing=True)).stop:
+                return
+            self._brief([Note("closing", stop.text, stop.rule or "")], self.state.model)
             await self._act()
             self.details["partial_verdict"] = await self._verify(claimed=True)
         except Exception as error:
@@ -172,10 +174,18 @@ class Attempt:
             await self._hook("on_rollback", self.agent.on_rollback, bad, self.good)
         if self.agent.fallback is not None:
             self.details["used_fallback"] = True
-            self.answer = await self._hook("the fallback", self.agent.fallback, self.good, violation)
+            await self._hook("the fallback", self._fall_back, self.agent.fallback, violation)
+
+    async def _fall_back(self, fallback: Callable[[State, Verdict], Any], violation: Verdict) -> None:
+        self.answer = await self._in_time(fallback, self.good, violation)
         if self.answer is not None and self.agent.verifier is not None:
-            snapshot = self.good.stamped(self.good.version, claimed=True, answer=self.answer)
-            self.details["partial_verdict"] = await self.agent.verifier(snapshot)
+            self.details["partial_verdict"] = await self._in_time(
+                self.agent.verifier.run, self.good, self.answer
+            )
+
+    async def _in_time(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        left = self.run.seconds_left
+        return await by_deadline(call(function, *arguments, timed=left is not None), left)
 
     async def _hook(self, name: str, hook: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -184,17 +194,20 @@ class Attempt:
             self.run.trail.fault(f"{name} raised {type(error).__name__}", error)
             return None
 
-    def _before_call(self, *, closing: bool = False) -> Decision:
+    async def _before_call(self, *, closing: bool = False) -> Decision:
         if (route := self.run.route()) is not None:
             self._brief(self.state.notes, route.model)
-        estimate = None if self.agent.estimate is None else self.agent.estimate(self.state)
-        return self.run.before_call(estimate, closing=closing)
+        if self.agent.estimate is None:
+            return self.run.before_call(closing=closing)
+        decision = self.run.before_call(await self._in_time(self.agent.estimate, self.state), closing=closing)
+        self._save()  # with the reservation, which counts as spent if the process is killed in the call
+        return decision
 
     def _save(self, signals: Signals | None = None) -> None:
         if self.checkpoint is not None:
             try:
                 self.checkpoint.write(self.run, self.state, good=self.state is self.good, signals=signals)
-            except (OSError, ValueError, OverflowError) as error:
+            except Exception as error:
                 self.run.trail.fault(f"the checkpoint raised {type(error).__name__}", error)
 
     def _end(self, error: BaseException | None = None) -> Outcome:

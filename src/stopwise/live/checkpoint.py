@@ -13,10 +13,12 @@ from stopwise.core.errors import InputError
 from stopwise.core.outcome import Outcome
 from stopwise.core.signals import Signals
 from stopwise.core.state import Change, Note, State
+from stopwise.core.tracker import add_dollars
 from stopwise.live.opening import Resumed
 from stopwise.live.options import RunOptions
 from stopwise.live.run import Run
 from stopwise.wire.files import append
+from stopwise.wire.packing import packed, unpacked
 
 CHECKPOINT_VERSION = 1
 SUFFIX = ".checkpoint"
@@ -56,7 +58,7 @@ class Saved(NamedTuple):
             raise InputError(
                 f"only an unfinished run of an AgentLoop can resume; this one is {outcome.status}"
             )
-        names = RunOptions(run_id=outcome.run_id, task_id=outcome.task_id)
+        names = cast(RunOptions, outcome.options | {"run_id": outcome.run_id, "task_id": outcome.task_id})
         return cls(
             names, outcome.state, outcome.state, Resumed(outcome.spent, outcome.granted, outcome.shadow)
         )
@@ -93,18 +95,18 @@ class Checkpoint:
         frames, saved = self._frames(), None
         try:
             for first in islice(frames, 1):
-                header = msgspec.msgpack.decode(first, type=Header)
+                header = unpacked(first, Header)
                 if (found := header.stopwise_checkpoint) != CHECKPOINT_VERSION:
                     raise InputError(
                         f"this stopwise reads version {CHECKPOINT_VERSION}, not {found}", self.path
                     )
             for frame in frames:
-                entry = msgspec.msgpack.decode(frame, type=Entry)
+                entry = unpacked(frame, Entry)
                 state = self._written.changed(entry.change).stamped(entry.version, notes=entry.notes)
                 good = state if entry.good or saved is None else saved.good
                 saved = Saved(cast(RunOptions, header.names), state, good, entry.resumed, entry.signals)
                 self._written = state
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, UnicodeError, TypeError) as error:
             raise InputError(f"this is not a checkpoint, or it is damaged: {error}", self.path) from None
         return saved
 
@@ -113,13 +115,19 @@ class Checkpoint:
             names = {key: str(name) for key in _NAMES if (name := run.options.get(key)) is not None}
             self._append(Header(CHECKPOINT_VERSION, names))
         engine = run.progress.engine
-        resumed = Resumed(run.spent, engine.allowance.as_grant(), engine.shadow)
+        spent, reserved = run.spent, run.progress.reserved
+        if reserved is not None and signals is None:
+            cost = add_dollars(spent.cost_usd, reserved[1] or 0.0)
+            spent = msgspec.structs.replace(
+                spent, tokens=spent.tokens + reserved[0], cost_usd=cost, estimated=True
+            )
+        resumed = Resumed(spent, engine.allowance.as_grant(), engine.shadow)
         signals = signals and msgspec.structs.replace(signals, content=None)
         self._append(Entry(state.since(self._written), state.version, resumed, state.notes, good, signals))
         self._written = state
 
     def _append(self, item: Header | Entry) -> None:
-        frame = msgspec.msgpack.encode(item)
+        frame = packed(item)
         if self.path.exists() and self.path.stat().st_size > self._size:
             with self.path.open("r+b") as file:
                 file.truncate(self._size)  # an entry that a kill or a full disk cut short

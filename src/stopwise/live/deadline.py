@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable
 from typing import TypeVar
 
+from stopwise.verify.calling import STILL_RUNNING
+
 T = TypeVar("T")
 
 # Time for a cancelled call to close its connections and end its subprocesses.
@@ -29,4 +31,10 @@ async def by_deadline(work: Awaitable[T], seconds_left: float | None) -> T:
             await asyncio.wait([task], timeout=CLEAN_UP_SECONDS)
     if done:
         return task.result()
-    raise Deadline(abandoned=not task.done())
+    try:
+        task.exception()
+    except asyncio.InvalidStateError:
+        raise Deadline(abandoned=True) from None
+    except asyncio.CancelledError as cancelled:
+        raise Deadline(abandoned=STILL_RUNNING in getattr(cancelled, "__notes__", ())) from None
+    raise Deadline

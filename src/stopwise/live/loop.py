@@ -10,7 +10,6 @@ from stopwise.core.events import Grant
 from stopwise.core.outcome import Outcome
 from stopwise.core.policy import PolicyData
 from stopwise.core.state import State
-from stopwise.core.step import Estimate
 from stopwise.core.verdict import Verdict
 from stopwise.live.attempt import Agent, Attempt
 from stopwise.live.checkpoint import SUFFIX, Checkpoint, Saved
@@ -42,7 +41,7 @@ class AgentLoop:
         *,
         policy: PolicyData | None = None,
         verify: VerifierLike | None = None,
-        estimate: Callable[[State], Estimate | None] | None = None,
+        estimate: Callable[[State], Any] | None = None,
         on_stop: Callable[[Outcome], Any] | None = None,
         on_rollback: Callable[[State, State], Any] | None = None,
         fallback: Callable[[State, Verdict], Any] | None = None,
@@ -52,8 +51,11 @@ class AgentLoop:
     ) -> None:
         refuse_unknown(options)
         verifier = None if verify is None else as_verifier(verify)
-        if finish_when_complete and (verifier is None or verifier.guard):
-            raise InputError("finish_when_complete needs a verifier that says when the task is done")
+        if finish_when_complete and (verifier is None or verifier.guard or verifier.needs_a_claim):
+            raise InputError(
+                "finish_when_complete needs a verifier that can pass without a claim; "
+                "give commands and test runs every_step=True"
+            )
         if not isinstance(policy, PolicyData | None):
             raise TypeError(f"policy= takes a Policy, such as Policy({policy!r})")
         self._agent = Agent(step, verifier, estimate, on_stop, on_rollback, fallback, finish_when_complete)
@@ -62,8 +64,9 @@ class AgentLoop:
     async def run(self, state: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]) -> Outcome:
         start = State().becomes(state or {}).stamped(0)
         verifier = self._agent.verifier if self._agent.finish_when_complete else None
-        if verifier is not None and await verifier(start.stamped(0, claimed=True)):
-            raise InputError("finish_when_complete is refused: the verifier passes before any work is done")
+        if verifier is not None and ((first := await verifier(start)) or first.fault):
+            why = first.reason if first.fault else "the verifier passes before any work is done"
+            raise InputError(f"finish_when_complete is refused, because on the starting state {why}")
         options = self._options | options
         run_id = options["run_id"] = run_id_of(options)
         with self._checkpoint_of(run_id) as checkpoint:
@@ -90,7 +93,7 @@ class AgentLoop:
                 raise InputError("this checkpoint is of a run that never began; run the task anew", source)
             # An outcome is behind if it was resumed before, and a checkpoint if the disk was full.
             saved = max(known, key=lambda saved: saved.resumed.spent.steps)
-            run = Run(self.policy, self._options | saved.names | options, saved.resumed)
+            run = Run(self.policy, self._options | known[-1].names | options, saved.resumed)
             if saved.signals is not None:
                 run.trail.write(saved.signals)
             if grant is not None:

@@ -34,7 +34,12 @@ def run_id_of(options: RunOptions) -> str:
 
 
 def breaker_key(options: RunOptions) -> str:
-    return "/".join(filter(None, [options.get("tenant"), options.get("workflow")])) or "default"
+    return f"{_name(options.get('tenant')) or ''}/{_name(options.get('workflow')) or ''}"
+
+
+def _name(given: object) -> str | None:
+    """Ids often come as numbers or UUIDs."""
+    return None if given is None else str(given)
 
 
 def open_run(policy: PolicyData, options: RunOptions, resumed: Resumed | None) -> Progress:
@@ -73,13 +78,12 @@ def open_trail(
 
         attach(trail)
     if trail.listeners:
-        task_id = options.get("task_id")
         started = Started(
             stopwise_recording=RECORDING_VERSION,
             run_id=progress.run_id,
-            task_id=None if task_id is None else str(task_id),
+            task_id=_name(options.get("task_id")),
             parent_id=parent_id,
-            workflow=options.get("workflow"),
+            workflow=_name(options.get("workflow")),
             started_at=time.time(),
             policy=_stored(policy) if folder is not None and (text or not policy.needs_text) else None,
             shadow=progress.engine.shadow,

@@ -41,3 +41,6 @@ def refuse_unknown(options: RunOptions) -> None:
         raise TypeError(
             f"unknown option {min(unknown)!r}; the options are {', '.join(RunOptions.__annotations__)}"
         )
+    for name, kind in (("budget", Budget), ("breaker", Breaker), ("router", Router)):
+        if not isinstance(options.get(name), kind | None):
+            raise TypeError(f"{name}= takes a {kind.__name__}, not {options.get(name)!r}")

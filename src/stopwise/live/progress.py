@@ -5,7 +5,8 @@ from typing import Any
 from msgspec import Struct, field
 from xxhash import xxh3_64_intdigest
 
-from stopwise.core.content import as_bytes, without_chance
+from stopwise.core.chance import without_chance
+from stopwise.core.content import as_bytes
 from stopwise.core.decision import Decision
 from stopwise.core.engine import EngineState
 from stopwise.core.events import Verified
@@ -35,20 +36,29 @@ class Progress(Struct, kw_only=True):
     verdicts: list[Verdict] = []
     judged: Verified | None = None
     """The verdict on the present state, if it has one."""
+    refusing: dict[str, str] = {}
+    """The verifiers that refuse the present state, and why. Another's pass does not overrule them."""
     violation: Verdict | None = None
     reasons: dict[int, int] = {}
     breaker_trial: bool = False
 
+    def state_changed(self) -> None:
+        self.judged, self.refusing = None, {}
+
     def add_verdict(self, verdict: Verdict, claimed: bool) -> Verified | None:
         """The event for this verdict. A guard's "no objection" says nothing of the task, and makes none."""
         if verdict.guard and verdict.status is COMPLETE:
-            self.judged = None
             return None
+        names = set(verdict.verifier.split(", "))
+        if verdict.status is COMPLETE:
+            self.refusing = {name: why for name, why in self.refusing.items() if name not in names}
+        elif verdict.reason:
+            self.refusing |= dict.fromkeys(names, verdict.reason)
         if (claimed or self.verdicts[-1:] != [verdict]) and (verdict.reason or verdict.verifier):
             self.verdicts.append(verdict)
         step = self.tracker.steps
         words = without_chance(
-            as_bytes(f"{verdict.status} {verdict.reason} {verdict.feedback}"), failure=True
+            as_bytes(f"{verdict.status} {verdict.reason} {verdict.feedback}"), failure=False
         )
         first = self.reasons.setdefault(xxh3_64_intdigest(words), step)
         if verdict.status is VIOLATION:
@@ -84,6 +94,7 @@ class Progress(Struct, kw_only=True):
             return Status.STOPPED, "it was ended before the agent had finished"
         if judged is None:
             return Status.UNVERIFIED, ""
-        if judged.status is COMPLETE and not judged.fault:
+        if judged.status is COMPLETE and not judged.fault and not self.refusing:
             return Status.VERIFIED, judged.reason
-        return Status.STOPPED, f"its answer was not accepted: {judged.reason or 'it was not checked'}"
+        why = "; ".join(dict.fromkeys(self.refusing.values())) or "it was not checked"
+        return Status.STOPPED, f"its answer was not accepted: {why}"

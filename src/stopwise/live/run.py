@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sized
-from contextvars import ContextVar, Token
+from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Self, Unpack
 
@@ -77,9 +77,10 @@ class Run:
         budgets = [run.options.get("budget") for run in (self, *self.ancestors)]
         limited = [run._own_limits for run in self.ancestors if run._own_limits.limits]
         self._funds = Funds([*limited, *filter(None, budgets)])
+        self._needs_price = self._funds.needs_price or "cost_usd" in self._own_limits.limits
         self._keep_text = policy.needs_text or bool(self.options.get("record_text"))
         self._router = self.options.get("router")
-        self._entered: Token[Run | None] | None = None
+        self._outer: Run | None = None
         self.trail = open_trail(
             policy, self.options, self.progress, after, None if parent is None else parent.run_id
         )
@@ -135,11 +136,7 @@ class Run:
             if estimate is not None:
                 tokens = estimate.input_tokens + estimate.max_output_tokens
                 cost = self.prices.most(estimate, progress.model)
-                if (
-                    cost is None
-                    and estimate.model
-                    and (self._funds.needs_price or "cost_usd" in self._own_limits.limits)
-                ):
+                if cost is None and estimate.model and self._needs_price:
                     raise UnknownPrice.of(estimate.model, "a dollar limit")
             spent = self.spent
             if held.holds:  # by sub-agents
@@ -160,7 +157,7 @@ class Run:
         """Ask before a batch of tool calls runs. `decision.split(calls)` gives those that may."""
         with self._lock:
             if calls:
-                self.progress.judged = None  # they may change what was verified
+                self.progress.state_changed()  # they may change what was verified
             if (left := self.seconds_left) is not None and left <= 0:
                 self.before_call()
             return self._feed(ToolsAhead(spent=self.spent, count=len(calls)), always_record=False)
@@ -173,6 +170,8 @@ class Run:
             progress = self.progress
             step = structs.replace(
                 step,
+                calls=step.calls or (),
+                usage=step.usage if step.usage and step.usage.tokens else None,  # zeros mean "not reported"
                 ended_at=step.ended_at or time.time(),
                 after_human=step.after_human or progress.after_human,
                 after_compaction=step.after_compaction or progress.after_compaction,
@@ -183,7 +182,7 @@ class Run:
             )
             progress.model, progress.claim = step.model or progress.model, step.claim
             progress.after_human = progress.after_compaction = False
-            progress.judged = None
+            progress.state_changed()
             if self.before_recording is not None:
                 self.before_recording(signals)
             self.trail.write(signals)
@@ -199,10 +198,10 @@ class Run:
             progress.stop_came_with_step = decision.stop and not stopped_before
             return decision
 
-    def verdict(self, verdict: Verdict, *, claimed: bool = True) -> Decision:
-        """Count a verifier's verdict on the state after the latest step."""
+    def verdict(self, verdict: Verdict, *, claimed: bool | None = None) -> Decision:
+        """Count a verifier's verdict on the state after the latest step, which may have been a claim."""
         with self._lock:
-            event = self.progress.add_verdict(verdict, claimed)
+            event = self.progress.add_verdict(verdict, self.progress.claim if claimed is None else claimed)
             if verdict.fault:
                 self.trail.fault(f"verifier {verdict.verifier} gave no verdict")
             return CONTINUE if event is None else self._feed(event)
@@ -210,7 +209,8 @@ class Run:
     def human_turn(self) -> Decision:
         """A person gave a new instruction. Loop evidence starts afresh; spend and limits stay."""
         with self._lock:
-            self.progress.after_human, self.progress.claim, self.progress.judged = True, False, None
+            self.progress.after_human, self.progress.claim = True, False
+            self.progress.state_changed()
             return self._lift(HumanTurn())
 
     def compacted(self) -> None:
@@ -234,8 +234,9 @@ class Run:
         with self._lock:
             if self.progress.reserved is not None:
                 tokens, cost = self.progress.reserved
-                self.progress.tracker.charge(tokens, cost or 0.0, estimated=True)
-                self._settle(tokens, cost or 0.0, estimated=True)
+                cost = 0.0 if cost is None and self._needs_price else cost
+                self.progress.tracker.charge(tokens, cost, estimated=True)
+                self._settle(tokens, cost, estimated=True)
 
     def out_of_time(self) -> None:
         """A call was cut off at the deadline, which may be that of a run above this one."""
@@ -292,16 +293,18 @@ class Run:
                 action=Action.STOP, step=outcome.spent.steps, rule="ended", reason="it has ended", hard=True
             )
             self.outcome = structs.replace(outcome, faults=tuple(self.progress.engine.faults))
+            self.outcome.options.update({k: v for k, v in self.options.items() if k != "parent"})
             self.trail.listeners.clear()
             return self.outcome
 
     def __enter__(self) -> Self:
-        self._entered = CURRENT_RUN.set(self)
+        self._outer = CURRENT_RUN.get()
+        CURRENT_RUN.set(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if self._entered is not None:
-            CURRENT_RUN.reset(self._entered)
+        if CURRENT_RUN.get() is self:  # not by token: a generator may end in another context than it began
+            CURRENT_RUN.set(self._outer)
         self.finish(error=error)
 
     def _elapsed(self) -> float:

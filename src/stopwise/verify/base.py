@@ -1,7 +1,8 @@
 """The verifier, and how verifiers combine."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import structs
@@ -39,25 +40,41 @@ class Verifier:
         """The verdict. This never raises: a crash or a time-out gives `INCOMPLETE`, marked as a fault."""
         if not (self.every_step or state.claimed):
             return NOT_CHECKED
+        limit, crash, verdict = asyncio.timeout(self.timeout), None, None
         try:
-            async with asyncio.timeout(self.timeout) as limit:
+            async with limit:
                 verdict = await call(self.check, state, timed=self.timeout is not None)
         except Exception as error:
-            if limit.expired():
-                return self._fault(f"timed out after {self.timeout:g} s")
-            return self._fault(f"raised {type(error).__name__}: {error}")
+            crash = f"raised {type(error).__name__}: {error}"
+        # By the clock too, since a check can block the event loop or swallow its cancellation.
+        late = limit.expired() or asyncio.get_running_loop().time() > (limit.when() or math.inf)
+        if late and getattr(verdict, "status", None) is not VIOLATION:
+            return self._fault(f"timed out after {self.timeout:g} s")
+        if crash is not None:
+            return self._fault(crash)
         if isinstance(verdict, bool):
             verdict = Verdict.complete() if verdict else Verdict.incomplete(f"{self.name} does not pass yet")
         if not isinstance(verdict, Verdict):
             return self._fault(f"returned {type(verdict).__name__}, not a Verdict or a bool")
         name = self.name if verdict.reason or verdict.status is not INCOMPLETE else ""
-        return structs.replace(verdict, verifier=verdict.verifier or name, guard=self.guard)
+        guard = self.guard or (verdict.guard and verdict.fault)
+        return structs.replace(verdict, verifier=verdict.verifier or name, guard=guard)
 
-    def run_sync(self, state: State) -> Verdict:
-        return run_sync(self(state))
+    async def run(self, state: Mapping[str, Any] | None = None, answer: Any = None) -> Verdict:
+        """The verdict on a claim, for a loop of your own."""
+        snapshot = State().becomes(state or {})
+        return await self(snapshot.stamped(snapshot.version, claimed=True, answer=answer))
+
+    def run_sync(self, state: Mapping[str, Any] | None = None, answer: Any = None) -> Verdict:
+        return run_sync(self.run(state, answer))
+
+    @property
+    def needs_a_claim(self) -> bool:
+        """It cannot pass on a step without one."""
+        return not self.every_step
 
     def _fault(self, what: str) -> Verdict:
-        return Verdict(INCOMPLETE, f"{self.name} {what}", verifier=self.name, fault=True)
+        return Verdict(INCOMPLETE, f"{self.name} {what}", verifier=self.name, fault=True, guard=self.guard)
 
     def __and__(self, other: VerifierLike) -> "Verifier":
         return _Combination(self, as_verifier(other), need_all=True)
@@ -101,12 +118,19 @@ class _Combination(Verifier):
     timeout = None
 
     def __init__(self, *members: Verifier, need_all: bool) -> None:
-        self.members, self.need_all = members, need_all
+        # Guards go first, so that a deadline during a slow check cannot hide a violation. Even under |,
+        # a guard is no alternative to the goal.
+        self.members = sorted(members, key=lambda member: not member.guard)
+        self.need_all = need_all or self.members[0].guard
         self.guard = all(member.guard for member in members)
 
     @property
     def name(self) -> str:
         return (" & " if self.need_all else " | ").join(member.name for member in self.members)
+
+    @property
+    def needs_a_claim(self) -> bool:
+        return (any if self.need_all else all)(member.needs_a_claim for member in self.members)
 
     async def check(self, state: State) -> Verdict:
         # No verdict but a violation cuts this short, since any later member may find one.
@@ -116,9 +140,8 @@ class _Combination(Verifier):
             if verdicts[-1].status is VIOLATION:
                 return verdicts[-1]
         passed = [verdict for verdict in verdicts if verdict.status is COMPLETE]
-        # Even under |, a guard is no alternative to the goal, and one that could not look holds it back.
-        one_will_do = not self.need_all and not any(member.guard for member in self.members)
-        if len(passed) == len(verdicts) or (passed and one_will_do):
+        unguarded = any(verdict.guard and verdict.fault for verdict in verdicts)
+        if len(passed) == len(verdicts) or (passed and not self.need_all and not unguarded):
             return _joined(passed)
         return _joined([verdict for verdict in verdicts if verdict.status is not COMPLETE])
 
@@ -131,4 +154,5 @@ def _joined(verdicts: Sequence[Verdict]) -> Verdict:
         {key: value for verdict in verdicts for key, value in verdict.metadata.items()},
         ", ".join(verdict.verifier for verdict in verdicts if verdict.verifier),
         any(verdict.fault for verdict in verdicts),
+        any(verdict.fault and verdict.guard for verdict in verdicts),
     )

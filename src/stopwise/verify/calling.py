@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Job = Callable[[], None]
 
+STILL_RUNNING = "a sync call cannot be cancelled, and was left running"
+
 _waiting_caller: ContextVar[tuple[asyncio.AbstractEventLoop, SimpleQueue[Job | None]]] = ContextVar("caller")
 
 
@@ -26,7 +28,13 @@ async def call(function: Callable[..., Any], *arguments: Any, timed: bool = Fals
     Under `run_sync`, a sync function runs on the caller's own thread, to which objects such as database
     connections are tied. One that is `timed` may have to be abandoned, so it gets a daemon thread.
     """
-    result = function(*arguments) if is_async(function) else await _off_loop(function, arguments, timed)
+    if is_async(function):
+        return await function(*arguments)
+    try:
+        result = await _off_loop(function, arguments, timed)
+    except asyncio.CancelledError as cancelled:
+        cancelled.add_note(STILL_RUNNING)
+        raise
     return await result if inspect.isawaitable(result) else result
 
 

@@ -10,6 +10,8 @@ from stopwise.core.verdict import Verdict
 from stopwise.verify.base import Verifier
 from stopwise.wire.files import StrPath
 
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
+
 
 def files_matching(pattern: StrPath, root: Path) -> list[Path]:
     """The file of that name, or those that the glob matches. A folder stands for the files in it."""
@@ -18,7 +20,7 @@ def files_matching(pattern: StrPath, root: Path) -> list[Path]:
     matches = [named] if named.exists() else glob.glob(str(pattern), root_dir=root, recursive=True)  # noqa: PTH207
     paths = [root / match for match in matches]
     found = (file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]))
-    return sorted(file for file in found if file.is_file() and "__pycache__" not in file.parts)
+    return sorted(file for file in found if file.is_file() and not _CACHES.intersection(file.parts))
 
 
 class Files(Verifier):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 from stopwise.core.errors import InputError
 from stopwise.core.state import State
@@ -17,6 +18,7 @@ from stopwise.wire.files import StrPath
 
 PLACEHOLDER = "{report}"
 MOST_NAMED = 5
+_NOT_RUN = {"notrun", "disabled", "suppressed", "skipped"}
 
 
 class _Case(NamedTuple):
@@ -68,7 +70,7 @@ class Tests(Command):
 
         failed = [case.name for case in cases if case.failed]
         skipped = [case.name for case in cases if case.skipped]
-        barred = [name for name in skipped if not any(fnmatchcase(name, each) for each in self.may_skip)]
+        barred = [name for name in skipped if not self._may_skip(name)]
         passed = sum(not (case.failed or case.skipped) for case in cases)
         counts: dict[str, Any] = {"passed": passed, "failed": len(failed), "skipped": len(skipped)}
         if not fresh:
@@ -85,16 +87,25 @@ class Tests(Command):
             return Verdict.complete(f"{passed} of {len(cases)} tests passed", **counts)
         return Verdict.incomplete(reason, f"{reason}\n{output.replace(scratch, '')}", **counts)
 
+    def _may_skip(self, name: str) -> bool:
+        return any(fnmatchcase(name, each) or fnmatchcase(name, f"*.{each}") for each in self.may_skip)
+
 
 def _cases(report: Path) -> Iterator[_Case]:
-    from junitparser import JUnitXml, TestCase
-
-    root = JUnitXml.fromfile(str(report))
-    # Some runners put cases directly under the root, outside any suite.
-    loose = root.iterchildren(TestCase)  # type: ignore[no-untyped-call]
-    for case in [*loose, *(case for suite in root for case in suite)]:
-        name = ".".join(filter(None, [case.classname, case.name]))
-        yield _Case(name, case.is_failure or case.is_error, case.is_skipped)
+    root = ElementTree.parse(report).getroot()
+    broken = False
+    for case in root.iter("testcase"):
+        name = ".".join(filter(None, [case.get("classname"), case.get("name")]))
+        # pytest leaves a case with no name where the run was broken off.
+        failed = not name or case.find("failure") is not None or case.find("error") is not None
+        skipped = case.find("skipped") is not None or bool(
+            _NOT_RUN & {case.get("status"), case.get("result")}
+        )
+        broken |= failed
+        yield _Case(name or "a test that was broken off", failed, skipped)
+    for suite in () if broken else root.iter("testsuite"):
+        if suite.find("error") is not None or {suite.get("errors", "0"), suite.get("failures", "0")} != {"0"}:
+            yield _Case(f"the suite {suite.get('name', '')}".strip(), failed=True, skipped=False)
 
 
 def _named(names: Iterable[str]) -> str:

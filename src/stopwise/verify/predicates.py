@@ -29,7 +29,9 @@ class Goal(Verifier):
         self.predicate, self.feedback = predicate, feedback
 
     async def check(self, state: State) -> Verdict:
-        met = await call(self.predicate, state, timed=self.timeout is not None)
+        met = await _ask(self, self.predicate, state)
+        if isinstance(met, Verdict):
+            return met
         return Verdict.complete() if met else Verdict.incomplete(self.feedback)
 
 
@@ -42,8 +44,17 @@ class Never(Verifier):
         self.predicate, self.reason = predicate, reason
 
     async def check(self, state: State) -> Verdict:
-        broken = await call(self.predicate, state, timed=self.timeout is not None)
+        broken = await _ask(self, self.predicate, state)
+        if isinstance(broken, Verdict):
+            return broken
         return Verdict.violation(self.reason) if broken else Verdict.complete()
+
+
+async def _ask(verifier: Verifier, predicate: Callable[[State], Any], state: State) -> Any:
+    said = await call(predicate, state, timed=verifier.timeout is not None)
+    if isinstance(said, tuple):  # (False, "why") would be true
+        raise TypeError("a predicate gives a bool or a Verdict, not a tuple")
+    return said
 
 
 def value_at(data: Any, key: str) -> Any:

@@ -24,12 +24,16 @@ _SHELLS_WITH_PIPEFAIL = {"bash", "zsh", "ksh"}
 
 def checked_argv(command: Argv) -> list[str]:
     """The command's words. One in which a failure could hide behind a pipe is made safe, or refused."""
-    try:
-        words = shlex.split(command) if isinstance(command, str) else [os.fspath(word) for word in command]
-        lexed = shlex.shlex(command, punctuation_chars=True) if isinstance(command, str) else iter(words)
-        syntax = (_SHELL_SYNTAX | {";"} if isinstance(command, str) else _SHELL_SYNTAX).intersection(lexed)
-    except ValueError as error:
-        raise InputError(f"cannot read the command {command!r}: {error}") from None
+    if isinstance(command, str):
+        lexer = shlex.shlex(command, punctuation_chars=True)
+        lexer.commenters = ""
+        try:
+            words, syntax = shlex.split(command), {word for word in lexer if not word.strip("();<>|&")}
+        except ValueError as error:
+            raise InputError(f"cannot read the command {command!r}: {error}") from None
+    else:
+        words = [os.fspath(word) for word in command]
+        syntax = _SHELL_SYNTAX.intersection(words)
     if not words:
         raise InputError("the command is empty")
     if syntax:
@@ -38,16 +42,29 @@ def checked_argv(command: Argv) -> list[str]:
             "use one verifier for each command, or bash -c '...'"
         )
     for at, word in enumerate(words):
-        program, rest = Path(word).name, words[at + 1 :]
-        if not any(re.fullmatch(r"-[a-z]*c[a-z]*", flag) for flag in rest):
+        program = Path(word).name
+        flag = _script_flag(words, at)
+        if flag is None:
             continue
         if program in _SHELLS_WITH_PIPEFAIL:
-            return [*words[: at + 1], "-o", "pipefail", *rest]
-        if program in ("sh", "dash") and any(re.search(r"(?<!\|)\|(?!\|)", script) for script in rest):
+            return [*words[:flag], "-o", "pipefail", *words[flag:]]
+        if program in ("sh", "dash") and any(
+            re.search(r"(?<!\|)\|(?!\|)", script) for script in words[flag:]
+        ):
             raise InputError(
                 f"under {program}, a pipe hides the failure of all but its last command; use bash"
             )
     return words
+
+
+def _script_flag(words: list[str], program: int) -> int | None:
+    """The place of `-c` among the options that follow a word."""
+    for at in range(program + 1, len(words)):
+        if re.fullmatch(r"-[A-Za-z]*c[A-Za-z]*", words[at]):
+            return at
+        if not words[at].startswith(("-", "+")) and not re.fullmatch(r"[-+]\w*[oO]", words[at - 1]):
+            break
+    return None
 
 
 async def run_process(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[int, str]:

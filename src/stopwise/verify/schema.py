@@ -12,6 +12,7 @@ from stopwise.core.frozen import freeze
 from stopwise.core.state import State
 from stopwise.core.verdict import Verdict
 from stopwise.verify.base import Verifier
+from stopwise.verify.calling import call
 from stopwise.verify.predicates import value_at
 
 MOST_PROBLEMS_SHOWN = 10
@@ -35,7 +36,9 @@ class Schema(Verifier):
         elif isinstance(self.of, str):
             what, value = self.of, value_at(state, self.of)
         else:
-            what, value = "the state", self.of(state)
+            what, value = "the state", await call(self.of, state, timed=self.timeout is not None)
+        if value is None:
+            return Verdict.incomplete(f"{what} is missing")
         problems = self.problems(freeze(value))
         if problems and isinstance(value, str):
             with suppress(msgspec.DecodeError):
@@ -65,6 +68,8 @@ def _json_schema(schema: Mapping[str, Any]) -> Problems:
     import jsonschema
     import referencing
 
+    if "properties" in schema or "required" in schema:  # which, by the standard, any text would satisfy
+        schema = {"type": "object", **schema}
     kind = jsonschema.validators.validator_for(schema)
     try:
         kind.check_schema(dict(schema))
@@ -72,7 +77,11 @@ def _json_schema(schema: Mapping[str, Any]) -> Problems:
         raise InputError(f"this is not a valid JSON Schema: {error.message}") from None
     # With an empty registry, a remote $ref is an error rather than a download.
     validator = kind(schema, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)
-    return lambda value: [_at(error.absolute_path, error.message) for error in validator.iter_errors(value)]
+    # Without the value itself, the same mistake gives the same reason.
+    return lambda value: [
+        _at(error.absolute_path, error.message.removeprefix(f"{error.instance!r} "))
+        for error in validator.iter_errors(value)
+    ]
 
 
 def _at(path: Iterable[Any], message: str) -> str:

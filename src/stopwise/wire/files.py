@@ -33,6 +33,8 @@ def append(path: Path, data: bytes, *, private: bool) -> None:
     """No file stays open, so that thousands of runs can write at once and a killed one loses nothing."""
     mode = 0o600 if private else 0o666
     with open(path, "ab", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        if private and os.fstat(file.fileno()).st_mode & 0o077 and path.is_file():
+            path.chmod(mode)
         file.write(data)
 
 

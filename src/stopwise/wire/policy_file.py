@@ -19,6 +19,7 @@ MOST_BYTES = 4_000_000
 MOST_DEPTH = 16
 
 _SWITCHED_OFF_BY_FALSE = ("warn_at", "max_refusals", "backstop")
+_TOOL_LISTS = ("polling", "tools", "ignore")
 _BASES = ("_combination", "limit", "tool_rule")
 
 P = TypeVar("P", bound=PolicyData)
@@ -31,6 +32,7 @@ class _Mistake(InputError):
     def __init__(self, cause: str, word: str | None = None) -> None:
         super().__init__(cause)
         self.word = word
+        self.rule_number = 0
 
 
 def policy_to_data(policy: PolicyData) -> dict[str, Any]:
@@ -80,7 +82,7 @@ def policy_from_toml(raw: bytes, kind: type[P], file: object) -> P:
     except RecursionError:
         raise InputError(f"a policy may nest at most {MOST_DEPTH} deep", file) from None
     except _Mistake as mistake:
-        raise InputError(mistake.cause, file, _line_of(mistake.word, text)) from None
+        raise InputError(mistake.cause, file, _line_of(mistake, text)) from None
     except ValueError as error:
         raise InputError(f"this is not valid TOML: {error}", file) from None
 
@@ -90,7 +92,14 @@ def _rules(tables: Any, depth: int) -> list[Rule]:
         raise _Mistake(f"a policy may nest at most {MOST_DEPTH} deep")
     if not tables or not isinstance(tables, list | tuple) or not all(isinstance(t, dict) for t in tables):
         raise _Mistake("rules must be one or more [[rules]] tables", "rules")
-    return [_rule(dict(table), depth) for table in tables]
+    rules = []
+    for number, table in enumerate(tables, 1):
+        try:
+            rules.append(_rule(dict(table), depth))
+        except _Mistake as mistake:
+            mistake.rule_number = number
+            raise
+    return rules
 
 
 def _rule(settings: dict[str, Any], depth: int) -> Rule:
@@ -112,6 +121,7 @@ def _rule(settings: dict[str, Any], depth: int) -> Rule:
 
 def _build(kind: type[S], settings: dict[str, Any], place: str) -> S:
     _refuse_unknown(settings, kind.__struct_fields__, place)
+    settings |= {key: [settings[key]] for key in _TOOL_LISTS if isinstance(settings.get(key), str)}
     try:
         return msgspec.convert(settings, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -127,6 +137,10 @@ def _refuse_unknown(settings: Mapping[str, Any], known: Iterable[str], place: st
         if key not in known:
             if key in PolicyData.__struct_fields__ or key == "version":
                 raise _Mistake(f"{key!r} is a setting of the policy; put it above the first [[rules]]", key)
+            if key in map(tag_of, KINDS):
+                raise _Mistake(
+                    f'{key!r} is a rule; write [[rules]], then rule = "{key}" and limit = ...', key
+                )
             raise _Mistake(f"unknown key {key!r} in {place}; {_hint(key.lower(), known)}", key)
 
 
@@ -135,8 +149,12 @@ def _hint(word: str, known: Iterable[str]) -> str:
     return f"did you mean {close[0]!r}?" if close else f"the choices are {', '.join(sorted(known))}"
 
 
-def _line_of(word: str | None, text: str) -> int | None:
-    found = re.search(rf"^[^#\n]*(?<![\w]){re.escape(word)}(?![\w])", text, re.MULTILINE) if word else None
+def _line_of(mistake: _Mistake, text: str) -> int | None:
+    if not mistake.word:
+        return None
+    tables = [0, *(table.start() for table in re.finditer(r"^[ \t]*\[\[ *rules *\]\]", text, re.MULTILINE))]
+    start = tables[mistake.rule_number] if mistake.rule_number < len(tables) else 0
+    found = re.compile(rf"^[^#\n]*(?<!\w){re.escape(mistake.word)}(?!\w)", re.MULTILINE).search(text, start)
     return None if found is None else text.count("\n", 0, found.start()) + 1
 
 

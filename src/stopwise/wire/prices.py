@@ -79,7 +79,7 @@ class Prices:
         return None if price is None else price.cost(usage)
 
     def most(self, estimate: Estimate, model: str | None = None) -> float | None:
-        """The most that a call may cost: nothing read from the cache, and all of it written there."""
+        """The most that a call may cost: nothing read from the cache, and all written there for an hour."""
         model = estimate.model or model
         if estimate.cost_usd is not None or model is None:
             return estimate.cost_usd
@@ -87,7 +87,7 @@ class Prices:
         if price is None:
             return None
         written = estimate.input_tokens if (price.cache_write or 0) > price.input else 0
-        return price.cost(Usage(estimate.input_tokens, estimate.max_output_tokens, 0, written))
+        return price.cost(Usage(estimate.input_tokens, estimate.max_output_tokens, 0, written, written))
 
 
 LOOKED_UP: dict[tuple[str, int], Tiers] = {}

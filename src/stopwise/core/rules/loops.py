@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from stopwise.core.rule import Memory, Rule
-from stopwise.core.rules.per_tool import ToolRule
+from stopwise.core.rules.per_tool import ToolRule, refuse_senseless
 from stopwise.core.signals import CallSignals, Signals
 
 # Longer arguments carry an edit or a script, and a different one is a real new attempt.
@@ -21,10 +21,10 @@ def in_a_row(memory: Memory, what: Any) -> int:
 
 
 def exchanges(calls: Sequence[CallSignals]) -> list[list[int]]:
-    """A step's calls with their results, in an order that parallel calls do not upset."""
+    """A step's calls with their results, in an order that parallel calls do not upset. A wait has none."""
     if len(calls) == 1:
         return [] if calls[0].waiting else [[calls[0].call, calls[0].result]]
-    return sorted([call.call, call.result] for call in calls if not call.waiting)
+    return [] if any(call.waiting for call in calls) else sorted([call.call, call.result] for call in calls)
 
 
 class Repeat(ToolRule, frozen=True):
@@ -37,7 +37,8 @@ class Repeat(ToolRule, frozen=True):
     advice = "Calling it again will not help. Use the result that you have, or do something different."
 
     def score(self, signals: Signals, memory: Memory) -> float:
-        return in_a_row(memory, exchanges(self.watched(signals)))
+        # Talk between two calls changes nothing, so it does not end the count.
+        return in_a_row(memory, exchanges(self.watched(signals))) if signals.calls else 0
 
     def explain(self, signals: Signals, memory: Memory, score: float) -> str:
         return f"{self.named(signals)} had the same arguments and the same result {score:g} times in a row"
@@ -54,6 +55,8 @@ class RepeatedError(ToolRule, frozen=True):
     advice = "Read the error and remove its cause, take another way, or say what blocks you."
 
     def score(self, signals: Signals, memory: Memory) -> float:
+        if not signals.calls:
+            return 0
         calls = self.watched(signals)
         for call in calls:
             if not call.error:
@@ -95,7 +98,9 @@ class Cycle(ToolRule, frozen=True):
     def score(self, signals: Signals, memory: Memory) -> float:
         if signals.calls:
             step = exchanges(self.watched(signals))
-            if not step:  # waiting and unwatched steps neither extend a cycle nor break it
+            if not step:  # a wait makes it polling; an unwatched step neither extends nor breaks it
+                if any(call.waiting for call in signals.calls):
+                    memory.clear()
                 return 0
         else:
             step = [[0, signals.same_text_as or signals.steps]]
@@ -140,11 +145,14 @@ class RepeatedText(Rule, frozen=True):
     """The agent calls no tool and says little that it has not said, `limit` steps in a row."""
 
     limit: int = 2
-    threshold: float = 0.2
+    threshold: float = 0.01
     """A reply repeats when less than this share of its sentences is new."""
     patience: int = 2
 
     advice = "Act with a tool, or give your final answer."
+
+    def __post_init__(self) -> None:
+        refuse_senseless(self)
 
     def score(self, signals: Signals, memory: Memory) -> float:
         return in_a_row(memory, signals.text_novelty is not None and signals.text_novelty < self.threshold)

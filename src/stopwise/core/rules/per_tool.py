@@ -13,6 +13,11 @@ def tool_names(names: Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
+def refuse_senseless(rule: Rule) -> None:
+    if not rule.limit >= 1 or rule.grace < 0:
+        raise InputError(f"{rule.name} needs a limit from 1 up and a patience from 0 up")
+
+
 class ToolRule(Rule, frozen=True, kw_only=True):
     patience: int = 2
     """How often it may fire after its nudge before the run stops; 0 stops with no nudge."""
@@ -21,8 +26,7 @@ class ToolRule(Rule, frozen=True, kw_only=True):
     ignore: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if not self.limit >= 1 or self.patience < 0:
-            raise InputError(f"{self.name} needs a limit from 1 up and a patience from 0 up")
+        refuse_senseless(self)
         structs.force_setattr(self, "tools", tool_names(self.tools))
         structs.force_setattr(self, "ignore", tool_names(self.ignore))
 

@@ -1,11 +1,13 @@
 """Stagnation: the agent keeps retrieving what it already has."""
 
+from collections.abc import Sequence
+
 from msgspec import structs
 
 from stopwise.core.errors import InputError
 from stopwise.core.rule import Memory
 from stopwise.core.rules.per_tool import ToolRule
-from stopwise.core.signals import Signals
+from stopwise.core.signals import CallSignals, Signals
 
 
 class Stagnation(ToolRule, frozen=True, kw_only=True):
@@ -37,20 +39,28 @@ class Stagnation(ToolRule, frozen=True, kw_only=True):
         calls = self.watched(signals)
         if not calls and signals.calls and not self.tools:  # an ignored tool is no evidence either way
             return 0
-        chunks = new_chunks = 0
-        for call in calls:
-            found = not (call.empty or call.waiting or call.error) or self.count_empty
-            if found and (call.search or not self.searches_only):
-                chunks += call.chunks
-                new_chunks += call.new_chunks
-        if chunks:
-            dry = new_chunks / chunks < self.threshold
+        if self.searches_only and not any(call.search for call in calls):
+            if all(call.repeat and not call.new_chunks for call in calls):  # nor is a second look
+                return 0
+            dry = False
         else:
-            dry = self.count_empty and (bool(calls) or not (self.tools or self.searches_only))
+            dry = self._is_dry(calls)
         recent: list[bool] = memory.setdefault("dry", [])
         recent.append(dry)
         del recent[: -self.window]
         return sum(recent) if dry else 0
+
+    def _is_dry(self, calls: Sequence[CallSignals]) -> bool:
+        chunks = new_chunks = 0
+        for call in calls:
+            if self.searches_only and (call.new_chunks if call.repeat else not call.search):
+                return False  # an output that grows, or other work beside the search
+            if self.count_empty or not (call.empty or call.waiting or call.error):
+                chunks += call.chunks
+                new_chunks += call.new_chunks
+        if chunks:
+            return new_chunks / chunks < self.threshold
+        return self.count_empty and bool(calls or not self.tools)
 
     def explain(self, signals: Signals, memory: Memory, score: float) -> str:
         return f"{self.named(signals)} gave almost nothing new in {score:g} of the last {self.window} steps"
