@@ -36,6 +36,7 @@ class BaseDriver:
     modes = ("sync", "async", "stream")
     no_usage = None
     """What the server reports in place of usage."""
+    abandons_sync_tools = False
     own_step_limit = 0
     """The framework's default, where a test can reach it."""
     hides_tools = True

@@ -16,6 +16,7 @@ from stopwise import (
     MaxToolCalls,
     Policy,
     Router,
+    RunStopped,
 )
 from stopwise.adapters import watch
 from stopwise.analysis.playback import decisions
@@ -247,6 +248,28 @@ def test_a_tool_that_outlasts_the_deadline_is_cut_off(bench, mode):
     goes_on(bench, error.history)
 
 
+def test_a_sync_tool_that_outlasts_the_deadline_is_abandoned(bench):
+    if not bench.driver.abandons_sync_tools:
+        pytest.skip("the framework waits for it")
+    began = threading.Event()
+
+    def lookup(query: str) -> str:
+        """Search the notes.
+
+        Args:
+            query: What to look for.
+        """
+        began.set()
+        return str(bench.server.closed.wait())
+
+    bench.play(calls("river"), answer())
+    error = stopped(bench.driver(bench.server, bench.driver.stopwise(Policy(MaxSeconds(0.5))), [lookup]))
+
+    assert error.outcome.decision.rule == "max_seconds"
+    assert error.outcome.abandoned or not began.is_set()
+    goes_on(bench, error.history)
+
+
 @every_mode
 def test_steps_are_routed(bench, mode):
     requests = bench.play(exploring, exploring, answer("41"), answer("42"))
@@ -316,6 +339,15 @@ def test_runs_at_once_do_not_mix(bench, mode):
     assert [(given, outcome.task_id, outcome.spent.steps) for given, outcome in results] == [
         (f"{size} it is", str(size), size + 1) for size in sizes
     ]
+
+
+def test_a_resumed_run_keeps_the_budget_that_it_was_given(bench):
+    bench.play(exploring)
+    agent = bench.agent(Policy(MaxSteps(1)))
+    with watch(budget=Budget(cost_usd=0.25)), pytest.raises(RunStopped) as first:
+        agent.run(TASK)
+    with watch(resume=first.value.outcome, grant=Grant(steps=9)), pytest.raises(RunStopped, match="budget"):
+        agent.run("Go on.", history=first.value.history)
 
 
 def test_runs_share_a_budget(bench):

@@ -16,6 +16,7 @@ from openai import AsyncOpenAI
 from stopwise import MaxSteps, MaxToolCalls, Policy, Router, RunStopped
 from stopwise.adapters import watch
 from stopwise.adapters.openai_agents import Stopwise
+from stopwise.verify import Check
 from tests.adapters.bench import TASK, exploring, is_42, lookup
 from tests.adapters.driver import KEY
 from tests.adapters.drivers.openai_agents import Driver
@@ -38,6 +39,21 @@ def test_a_chat_stream_that_reports_no_usage_is_estimated(server):
         asyncio.run(stream())
     assert run.outcome.spent.estimated
     assert run.outcome.spent.tokens > 10
+
+
+def test_a_stream_that_is_cancelled_does_not_finish_with_an_earlier_refused_answer(server):
+    server.play(TASK, answer("41"), calls("river"), answer(delay=600))
+    runner = Stopwise(verify=Check(is_42, every_step=False))
+
+    async def stream():
+        result = runner.run_streamed(agent(server), TASK)
+        async for event in result.stream_events():
+            if getattr(event, "name", None) == "tool_output":
+                result.cancel()
+
+    with watch() as run:
+        asyncio.run(stream())
+    assert (run.outcome.status, run.outcome.partial) == ("stopped", "41")
 
 
 def test_agents_that_hand_off_to_each_other_without_end_are_stopped(server):

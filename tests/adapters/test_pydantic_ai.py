@@ -2,11 +2,12 @@ import asyncio
 
 import pytest
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, Tool, UsageLimits
+from pydantic_ai.models.fallback import FallbackModel
 
-from stopwise import MaxSteps, Policy, Router, RunStopped
+from stopwise import MaxCost, MaxSteps, Policy, Router, RunStopped
 from stopwise.adapters import Unfinished, watch
 from stopwise.adapters.pydantic_ai import Stopwise
-from tests.adapters.bench import TASK, exploring, is_42, lookup
+from tests.adapters.bench import PRICES, TASK, exploring, is_42, lookup
 from tests.adapters.drivers.pydantic_ai import Driver
 from tests.adapters.script import answer, calls
 
@@ -48,6 +49,27 @@ def test_run_stream_is_stopped(server):
     server.play(TASK, calls("river"))
     with pytest.raises(RunStopped, match="same arguments"):
         streamed(agent(server, Stopwise()))
+
+
+def test_iter_sends_an_answer_back(server):
+    server.play(TASK, answer("41"), answer())
+
+    async def iterate():
+        async with agent(server, Stopwise(verify=is_42)).iter(TASK) as run:
+            async for _ in run:
+                pass
+        return run.result.output
+
+    assert asyncio.run(iterate()) == "42"
+
+
+def test_a_fallback_chain_is_priced_by_the_model_that_answers(server):
+    server.play(TASK, exploring)
+    chain = FallbackModel(Driver.model(server), Driver.model(server, "cheap"))
+    with pytest.raises(RunStopped, match=r"spent \$0.30"):
+        Agent(chain, tools=[lookup], capabilities=[Stopwise(Policy(MaxCost(0.35)), prices=PRICES)]).run_sync(
+            TASK
+        )
 
 
 def test_the_flagged_partial_carries_the_outcome_and_keeps_the_messages(server):

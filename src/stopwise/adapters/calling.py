@@ -26,13 +26,7 @@ class Caller:
         """The function's result, or `Deadline`."""
         if not self.has_deadline:
             return function(*arguments) if self.sync else await function(*arguments)
-        try:
-            return await self.wait(
-                call(function, *arguments, timed=True) if self.sync else function(*arguments)
-            )
-        except Deadline:
-            self.abandoned |= self.sync
-            raise
+        return await self.wait(call(function, *arguments, timed=True) if self.sync else function(*arguments))
 
     async def wait(self, work: Coroutine[Any, Any, T]) -> T:
         timed = by_deadline(work, self.run.seconds_left)

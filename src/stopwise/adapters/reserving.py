@@ -19,11 +19,13 @@ class Reserving:
 
     def estimate(self, prompt: str, model: str | None, max_output: int | None, *, first: bool) -> Estimate:
         """A model with no output limit is taken to write as much as it has at most so far."""
+        # A deployment's or a fallback chain's name has no price, but the model that then answers may.
+        priced = model is not None and self.run.prices.price(model, 1) is not None
         history = 0 if first else self.run.progress.tracker.context_tokens
         return Estimate(
             input_tokens=history + tokens_in(len(prompt)),
             max_output_tokens=max_output or self._longest_reply,
-            model=model,
+            model=model if priced else None,
         )
 
     def replied(self, usage: Usage, model: str | None, *, tools_follow: bool) -> None:

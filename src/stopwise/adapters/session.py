@@ -64,7 +64,7 @@ class Session(Caller):
         self._model_asked: str | None = None
         self._prompt = self._own_limit = ""
         self._messages = 0
-        self._first, self._closing = True, False
+        self._first, self._closing, self._answer_is_old = True, False, False
         self._closing_verdict: Verdict | None = None
 
     async def before_call(
@@ -95,12 +95,10 @@ class Session(Caller):
 
     def replied(self, text: str, calls: Sequence[ToolCall], usage: Usage | None, model: str | None) -> None:
         """The model's reply, before any tool runs. `calls` leaves out a tool that only carries the answer."""
-        if usage is not None and not usage.input_tokens:  # frameworks put zeros where none was reported
-            usage = None
-        self._first, own = False, self.run.prices.own
+        self._first, self._answer_is_old, own = False, self.answer is not None, self.run.prices.own
         if not model or (self._model_asked in own and model not in own):
             model = self._model_asked
-        if self._reserving and usage is not None:
+        if self._reserving and usage is not None and usage.tokens:
             self._reserving.replied(usage, model, tools_follow=bool(calls) and not self._closing)
         asks = calls and (self.may_hold or self.run.progress.stop is not None)
         self._turn = Turn(text, calls, usage, model, self.run.before_tools(calls) if asks else CONTINUE)
@@ -142,7 +140,7 @@ class Session(Caller):
             if self.run.progress.stop is not None:
                 return True
             last = True
-        self.answer = answer
+        self.answer, self._answer_is_old = answer, False
         accepted, stop = await self._judge(claimed=True, last=last), self.run.progress.stop
         return accepted or last or self._closing or (stop is not None and not stop.closing)
 
@@ -198,6 +196,8 @@ class Session(Caller):
             return self.run.outcome
         with suppress(UnknownPrice):  # nothing is left to limit
             self._observe(claimed=False)
+        if self._answer_is_old and error is None:
+            self.halt("interrupted", "it was ended before the agent had finished")
         progress = self.run.progress
         steps, violated = progress.tracker.steps, progress.violation is not None
         unfinished = not progress.ending(self.answer, error)[0].finished
@@ -208,6 +208,8 @@ class Session(Caller):
             abandoned=self.abandoned,
             partial_verdict=None if violated else self._closing_verdict,
         )
+        if isinstance(error, UnknownPrice):
+            error.outcome = outcome
         self._watch.outcomes.append(outcome)
         return outcome
 

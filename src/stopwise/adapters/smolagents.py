@@ -107,7 +107,7 @@ class _Steering:
         self.session, self.agent, self.model = session, agent, agent.model
         self.actions_left = sys.maxsize if max_steps == DEFAULT_MAX_STEPS else max_steps
         self.calls: list[ToolCall] | None = None
-        self.step: object = None
+        self.step_id = 0
         agent.step_number = 1
 
     def may_call(self) -> bool:
@@ -156,7 +156,7 @@ class _Steering:
         return self.timed(type(self.agent)._generate_planning_step(self.agent, *given, **named))
 
     def step_stream(self, step: ActionStep) -> Iterator[Any]:
-        self.step = step
+        self.step_id = id(step)
         try:
             for event in self.timed(type(self.agent)._step_stream(self.agent, step)):
                 if isinstance(event, smolagents.ToolCall) and self.calls is None:  # a block of code
@@ -179,7 +179,7 @@ class _Steering:
             yield event
 
     def process_tool_calls(self, message: Any, step: ActionStep) -> Iterator[Any]:
-        if self.step is not step:  # the late reply to a call that an earlier run abandoned
+        if self.step_id != id(step):  # the late reply to a call that an earlier run abandoned
             return
         asked = [call for call in message.tool_calls if call.function.name != ANSWER_TOOL]
         self.replied(step, [ToolCall(c.function.name, c.function.arguments, id=c.id) for c in asked])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Unpack
+from typing import Unpack, cast
 
 from stopwise.adapters.guard import Guard
 from stopwise.core.errors import InputError, StopwiseError
@@ -24,14 +24,14 @@ class Watch:
 
     def start(self, guard: Guard, retried: Outcome | None = None) -> tuple[Run, State | None]:
         """A run with these options, and the state that it takes up if it resumes."""
-        guard.check_router(self.options)
-        options = guard.options | self.options
         after, self.resume = self.resume if retried is None else retried, None
-        if after is None:
-            run = Run(guard.policy, options)
-        else:
-            options |= {"run_id": after.run_id, "task_id": after.task_id}
-            run = Run(guard.policy, options, Resumed(after.spent, after.granted, after.shadow))
+        options, resumed = guard.options | self.options, None
+        if after is not None:
+            names: RunOptions = {"run_id": after.run_id, "task_id": after.task_id}
+            options = guard.options | cast(RunOptions, after.options) | self.options | names
+            resumed = Resumed(after.spent, after.granted, after.shadow)
+        guard.check_router(options)
+        run = Run(guard.policy, options, resumed)
         if self.grant is not None and retried is None:
             run.grant(self.grant)
         return run, None if after is None else after.state

@@ -9,6 +9,7 @@ set_tracing_disabled(True)
 
 class Driver(BaseDriver):
     stopwise = Stopwise
+    abandons_sync_tools = True
     own_step_limit = 10
     reaches_sub_agents = True
     helper_argument = "input"

@@ -8,6 +8,7 @@ from tests.adapters.driver import KEY, BaseDriver, Report
 
 class Driver(BaseDriver):
     stopwise = Stopwise
+    abandons_sync_tools = True
     own_step_limit = 50
 
     def __init__(self, server, guard, tools, *, typed=False, helper=None):

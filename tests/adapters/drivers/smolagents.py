@@ -8,6 +8,7 @@ from tests.adapters.driver import KEY, BaseDriver
 
 class Driver(BaseDriver):
     stopwise = Stopwise
+    abandons_sync_tools = True
     modes = ("sync", "stream")
     no_usage = (0, 0)  # its own client fails on a response that has none
     own_step_limit = 20
