@@ -159,6 +159,12 @@ def test_interleaved_sessions_give_the_same_runs_as_separate_files(tmp_path, cos
     assert mixed.duplicates == 0
 
 
+def test_lines_cut_down_to_their_usage_are_read(tmp_path):
+    line = claude_reply("m1", "a")
+    (run,) = read_logs(write(tmp_path / "s.jsonl", {key: line[key] for key in ("timestamp", "message")})).runs
+    assert (run.run_id, run.spent.tokens) == ("s", 110)
+
+
 def test_a_tool_result_cut_short_is_reported_even_when_only_costs_are_read(tmp_path):
     path = write(tmp_path / "s.jsonl", *claude_session())
     path.write_bytes(path.read_bytes()[:-60])

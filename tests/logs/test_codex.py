@@ -37,6 +37,13 @@ def test_a_usage_record_beside_the_count_is_not_a_second_call(tmp_path, place):
     assert read_logs(write(tmp_path / "r.jsonl", *lines)).runs[0].spent.tokens == 280
 
 
+@pytest.mark.parametrize("spell", [str, float])
+def test_counts_as_text_or_with_a_point(tmp_path, spell):
+    counts = spell(70), spell(7)
+    path = write(tmp_path / "r.jsonl", codex("session_meta", id="t"), codex_counts(counts, counts))
+    assert read_logs(path, strict=True).runs[0].spent.tokens == 77
+
+
 def test_a_sub_agent_counts_to_its_parent(tmp_path):
     spawned = {"subagent": {"thread_spawn": {"parent_thread_id": "t1"}}}
     write(tmp_path / "parent.jsonl", *codex_session())

@@ -13,7 +13,7 @@ import fsspec
 import pytest
 
 from stopwise.core.errors import InputError
-from stopwise.logs import files, read_logs
+from stopwise.logs import files, json_records, read_logs
 from stopwise.logs.json_records import MOST_BAD_LINES
 from tests.logs.builders import EACH_FORMAT, atif, atif_step, steps_of, write
 
@@ -96,12 +96,14 @@ def test_an_earlier_copy_gives_way_but_another_attempt_is_kept(tmp_path):
     ("damage", "cause"),
     [
         (lines([atif("x")])[:70] + b"\n", "ends in the middle of a record"),
+        (b'{"a": 1,}\n', "not valid JSON"),
+        (b"[" * 800 + b"]" * 800 + b"\n", "does not fit"),
         (b"Starting agent...\n", "not valid JSON"),
         (b"\xff\x00\xfe\n", "not valid JSON"),
         (lines([atif("x", [atif_step(metrics={"prompt_tokens": -5})])]), "steps[0].metrics.prompt_tokens"),
         (b'{"a":' * 50_000 + b"1" + b"}" * 50_000 + b"\n", "nested too deeply"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 @pytest.mark.parametrize("line", [1, 2, 3])
 def test_a_damaged_line_is_reported_and_the_rest_is_read(tmp_path, damage, cause, line):
@@ -149,18 +151,27 @@ def test_a_compressed_file_cut_short_keeps_its_first_runs(tmp_path):
 @pytest.mark.parametrize(
     ("rest", "cause"),
     [
-        (b'{"a": "' + random.Random(0).randbytes(2**20).hex().encode(), "larger than the limit of 1 MiB"),
+        (b'{"a": "' + random.Random(0).randbytes(2**22).hex().encode(), "larger than the limit of 4 MiB"),
         ((b" " * 2**19 + b"\n") * 40, "unpacks to more than the limit"),
-        (b"\n" * 10 * MOST_BAD_LINES, "lines in a row hold no record"),
+        (b"\n" * 10 * MOST_BAD_LINES, "in a row hold no record"),
+        (b"[" + b"0," * 200_000 + b"0]", "limit of 150,000 values"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_input_past_a_limit_is_refused(tmp_path, monkeypatch, rest, cause):
-    monkeypatch.setattr(files, "MOST_RECORD_BYTES", 2**20)
+    monkeypatch.setattr(files, "MOST_RECORD_BYTES", 2**22)
+    monkeypatch.setattr(json_records, "MOST_VALUES", 150_000)
     (tmp_path / "log").write_bytes(zstd.compress(lines([atif()]) + rest))
     logs = read_logs(tmp_path)
     assert (len(logs.runs), len(logs.skipped)) == (1, 1)
     assert cause in logs.skipped[0].cause
+
+
+def test_a_flood_of_damaged_lines_is_counted_and_the_rest_is_read(tmp_path):
+    (tmp_path / "log").write_bytes(lines([atif("a")]) + b"noise\n" * 3000 + lines([atif("b")]))
+    logs = read_logs(tmp_path)
+    assert (len(logs.runs), len(logs.skipped), logs.skipped[-1].line) == (2, 1001, 3001)
+    assert logs.skipped[-1].cause.startswith("2,000 more")
 
 
 def test_odd_entries_of_a_folder(tmp_path):

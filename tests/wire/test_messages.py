@@ -64,20 +64,33 @@ def completion(usage=None, ending="stop", **message):
     ("reported", "usage"),
     [
         (None, None),
+        ({"completion_tokens": 5}, None),
+        ({"prompt_tokens": 5}, Usage(5, estimated=True)),
         ({"prompt_tokens": 0, "completion_tokens": 0}, None),
         (
-            {"prompt_tokens": 17_903, "prompt_tokens_details": {"cached_tokens": 17_817}},
-            Usage(17_903, 0, 17_817),
+            {
+                "completion_tokens": 1,
+                "prompt_tokens": 17_903,
+                "prompt_tokens_details": {"cached_tokens": 17_817},
+            },
+            Usage(17_903, 1, 17_817),
         ),
         (
-            {"input_tokens": 17_903, "input_tokens_details": {"cached_tokens": 17_817}},
-            Usage(17_903, 0, 17_817),
+            {"output_tokens": 1, "input_tokens": 17_903, "input_tokens_details": {"cached_tokens": 17_817}},
+            Usage(17_903, 1, 17_817),
         ),
-        ({"input_tokens": 86, "cache_read_input_tokens": 17_817}, Usage(17_903, 0, 17_817)),
-        ({"prompt_tokens": 17_903, "cache_read_input_tokens": 17_817}, Usage(17_903, 0, 17_817)),
+        (
+            {"output_tokens": 1, "input_tokens": 86, "cache_read_input_tokens": 17_817},
+            Usage(17_903, 1, 17_817),
+        ),
+        (
+            {"completion_tokens": 1, "prompt_tokens": 17_903, "cache_read_input_tokens": 17_817},
+            Usage(17_903, 1, 17_817),
+        ),
         (
             {
                 "input_tokens": 5,
+                "output_tokens": 0,
                 "cache_creation_input_tokens": 90,
                 "cache_creation": {"ephemeral_1h_input_tokens": 60},
             },

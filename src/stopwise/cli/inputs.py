@@ -63,6 +63,8 @@ def _prices_in(path: str) -> dict[str, Price]:
     try:
         text = file.read().decode("utf-8-sig")
         table = msgspec.json.decode(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+        if not table:
+            raise InputError("it holds no prices")
         return Prices(table.get("prices", table)).own
     except (InputError, OSError) as error:
         raise InputError(cause_of(error), path) from None

@@ -93,7 +93,7 @@ def too_large() -> InputError:
 class _Unpacking(io.RawIOBase):
     def __init__(self, unpacked: io.BufferedIOBase, packed_size: int) -> None:
         self._unpacked = unpacked
-        self._room = max(MOST_RECORD_BYTES, MOST_EXPANSION * packed_size)
+        self._room = max(MOST_RECORD_BYTES // 8, MOST_EXPANSION * packed_size)
 
     def readable(self) -> bool:
         return True

@@ -15,8 +15,12 @@ from stopwise.logs import files
 
 T = TypeVar("T")
 
-# After this many blank or damaged lines in a row, the rest is not a log.
+# After this many blank or damaged lines in a row, or a hundred times as many in all, the rest is no log.
 MOST_BAD_LINES = 10_000
+# Decoded, each takes up to 100 bytes. Real records of the largest size have about half as many.
+MOST_VALUES = 20_000_000
+# An array of conversations, each an array of messages, has two around a record.
+MOST_ARRAYS = 3
 # A shorter line is decoded as fast as it is looked at.
 LONG_LINE_BYTES = 1400
 TOO_DEEP = "the record is nested too deeply; the limit is about 900 levels"
@@ -46,6 +50,7 @@ class Records(Generic[T]):
         """The record's place in its array, if it is in one."""
         self._decode: Callable[[Any], T] = _decoder(shape)  # type: ignore[arg-type]
         self._skip = skip
+        self._bad_in_a_row = self._bad_in_all = 0
         self._unwanted = unwanted and unwanted.match
 
     def of(self, stream: BufferedReader) -> Iterator[T]:
@@ -58,24 +63,19 @@ class Records(Generic[T]):
 
     def of_lines(self, lines: Iterator[bytes]) -> Iterator[T]:
         decode, unwanted = self._decode, self._unwanted
-        last_good = self.line
+        large = min(MOST_VALUES, files.MOST_RECORD_BYTES)
         for data in lines:
             self.line += 1
             if unwanted and len(data) > LONG_LINE_BYTES and unwanted(data) and data[-2:] == b"}\n":
-                last_good = self.line
                 continue
             try:
-                record = decode(data)
+                record = decode(data) if len(data) < large else None
             except _UNREADABLE:
-                if len(data) >= files.MOST_RECORD_BYTES:
-                    raise files.too_large() from None
-                for record in self._of_odd(data):
-                    last_good = self.line
-                    yield record
-                if self.line - last_good > MOST_BAD_LINES:
-                    raise InputError(f"{MOST_BAD_LINES:,} lines in a row hold no record") from None
+                record = None
+            if record is None:
+                yield from self._of_odd(data)
             else:
-                last_good = self.line
+                self._bad_in_a_row = 0
                 yield record
 
     def _of_documents(self, data: bytes) -> Iterator[T]:
@@ -88,43 +88,67 @@ class Records(Generic[T]):
             self.line += body.count(b"\n") if several else 0
 
     def _of_odd(self, data: bytes) -> Iterator[T]:
-        """What is not simply one record: nothing, an array, loose JSON, or damage."""
+        """What is not simply one record: nothing, an array, loose or very large JSON, or damage."""
+        if len(data) >= files.MOST_RECORD_BYTES:
+            raise files.too_large()
         data = data.removeprefix(BOM_UTF8).strip()
+        if len(data) > MOST_VALUES and data.count(b",") > MOST_VALUES:
+            raise InputError(f"a record has more than the limit of {MOST_VALUES:,} values")
+        if not data:
+            self._bad(None, self.line)
+        elif (valid := self._valid(data)) is not None:
+            yield from self._of_value(valid, None)
+            self.index = None
+
+    def _valid(self, data: bytes) -> bytes | None:
         try:
-            try:
-                found = self._of_value(data) if data else []
-            except _UNREADABLE:
-                found = self._of_value(_tidied(data))
+            _decoder(msgspec.Raw)(data)
+            data.decode()
+            return data
+        except _UNREADABLE:
+            pass
+        try:
+            return _tidied(data)
         except json.JSONDecodeError as error:
-            cut_short = error.pos >= len(error.doc) - 5 or error.msg.startswith("Unterminated")
+            cut_short = (
+                error.pos >= len(error.doc) or error.msg.startswith("Unterminated") or data[-1] not in b"}],"
+            )
             cause = (
                 "it ends in the middle of a record"
                 if cut_short and data.startswith((b"{", b"["))
                 else f"it is not valid JSON ({error.msg.lower()}, column {error.colno})"
             )
-            self._skip(cause, self.line + error.lineno - 1)
+            self._bad(cause, self.line + error.lineno - 1)
         except RecursionError:
-            self._skip(TOO_DEEP, self.line)
+            self._bad(TOO_DEEP, self.line)
         except ValueError as error:
-            self._skip(f"it is not valid JSON ({error})", self.line)
-        else:
-            for self.index, record in found:
-                if isinstance(record, msgspec.ValidationError):
-                    place = "the record" if self.index is None else f"record {self.index + 1} of the array"
-                    self._skip(f"{place} does not fit its format: {record}", self.line)
-                else:
-                    yield record
-            self.index = None
+            self._bad(f"it is not valid JSON ({error})", self.line)
+        return None
 
-    def _of_value(self, data: Any, index: int | None = None) -> list[tuple[int | None, Any]]:
-        if bytes(memoryview(data)[:1]) == b"[":
-            items = enumerate(_decoder(list[msgspec.Raw])(data))
-            return [found for place, item in items for found in self._of_value(item, place)]
+    def _of_value(self, data: Any, index: int | None, depth: int = 0) -> Iterator[T]:
+        if depth < MOST_ARRAYS and bytes(memoryview(data)[:1]) == b"[":
+            for place, item in enumerate(_decoder(list[msgspec.Raw])(data)):
+                yield from self._of_value(item, place, depth + 1)
+            return
         try:
-            return [(index, self._decode(data))]
-        except msgspec.ValidationError as error:
-            _decoder(msgspec.Raw)(data)  # damage further on is the better explanation
-            return [(index, error)]
+            record = self._decode(data)
+        except _UNREADABLE as error:
+            which = "the record" if index is None else f"record {index + 1} of the array"
+            deep = isinstance(error, RecursionError)
+            self._bad(TOO_DEEP if deep else f"{which} does not fit its format: {error}", self.line)
+        else:
+            self.index, self._bad_in_a_row = index, 0
+            yield record
+
+    def _bad(self, cause: str | None, line: int) -> None:
+        self._bad_in_a_row += 1
+        if self._bad_in_a_row > MOST_BAD_LINES:
+            raise InputError(f"{MOST_BAD_LINES:,} lines or values in a row hold no record")
+        self._bad_in_all += cause is not None
+        if self._bad_in_all > 100 * MOST_BAD_LINES:
+            raise InputError(f"{100 * MOST_BAD_LINES:,} lines or values hold no record")
+        if cause is not None:
+            self._skip(cause, line)
 
 
 def _tidied(data: bytes) -> bytes:

@@ -54,7 +54,10 @@ def recognise(file: LogFile) -> Format:
                 return known
         if not is_json and b"\n{" not in head and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise InputError("it is not a log in any known format")
-        records = Records(dict[str, Any], lambda cause, line: damage.append(InputError(cause, line=line)))
+        records = Records(
+            dict[str, Any],
+            lambda cause, line: damage.append(InputError(cause, line=line)) if not damage else None,
+        )
         some = False
         for record in islice(records.of(stream), RECORDS_TRIED):
             some = True

@@ -18,6 +18,9 @@ from stopwise.wire.prices import Prices
 
 T = TypeVar("T")
 
+# Past this many in a file, what is skipped is counted and not listed.
+MOST_LISTED = 1000
+
 
 class Format(Struct, frozen=True, kw_only=True):
     name: str
@@ -67,6 +70,7 @@ class Source:
         self.reopened: set[str] = set()
         """Keys that came up again after their run was given out, so that they need a second reading."""
         self._pieces, self._format_name, self._options, self._only = pieces, format_name, options, only
+        self._skips = 0
         self._records: Records[Any] | None = None
 
     @property
@@ -126,6 +130,10 @@ class Source:
 
     def skip(self, cause: str, line: int | None = None) -> None:
         """Report something that was not used, by default at the latest record."""
+        self._skips += 1
+        if self._skips > MOST_LISTED:
+            del self.skipped[MOST_LISTED:]
+            cause = f"{self._skips - MOST_LISTED:,} more up to here were not used, the last because {cause}"
         self.skipped.append(Skipped(self.file.name, line or self.line, cause))
 
     @contextmanager

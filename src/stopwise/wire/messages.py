@@ -166,13 +166,19 @@ class Message(Struct):
 
 
 def answered(calls: Sequence[ToolCall], results: Iterable[Result]) -> list[ToolCall]:
-    """The calls with their results. Where there are no ids, they are matched in order."""
+    """The calls with their results. Where ids are missing or shared, they are matched in order."""
     done = list(calls)
-    waiting = dict(enumerate(calls))
+    waiting = dict.fromkeys(range(len(calls)))
+    places = {call.id: place for place, call in enumerate(calls)}
     for result in results:
-        for index, call in waiting.items():
-            if call.id == result.call_id or result.call_id is None or call.id is None:
-                done[index] = ToolCall(call.name, call.arguments, result.value, result.error, None, call.id)
-                del waiting[index]
-                break
+        place = places.get(result.call_id)
+        if len(places) < len(calls) or result.call_id is None or None in places:
+            fitting = (
+                at for at in waiting if result.call_id is None or calls[at].id in (None, result.call_id)
+            )
+            place = next(fitting, None)
+        if place is not None and place in waiting:
+            del waiting[place]
+            call = calls[place]
+            done[place] = ToolCall(call.name, call.arguments, result.value, result.error, None, call.id)
     return done

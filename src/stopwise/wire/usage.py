@@ -11,6 +11,15 @@ Count = Annotated[int, Meta(ge=0, le=10**12)] | None
 Dollars = Annotated[float, Meta(ge=0, le=1e9)] | None
 
 
+def reported(
+    sent: int | None, output: int | None, read: int = 0, written: int = 0, hour: int = 0
+) -> Usage | None:
+    """No call has an empty input, so 0, which some proxies send, means unknown. So does a missing output."""
+    if not sent:
+        return None
+    return Usage(sent, output or 0, read, written, hour if hour < written else written, output is None)
+
+
 def output_with_reasoning(output: int, reasoning: int | None, beyond_input: int = 0) -> int:
     """Most providers count reasoning within the output, and some beside it.
 
@@ -44,13 +53,9 @@ class AnthropicUsage(Struct, gc=False):
     output_tokens: Count = None
 
     def usage(self) -> Usage | None:
-        """`None` for counts that are absent or all zero, as some proxies send them."""
         read, written = self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0
-        sent = (self.input_tokens or 0) + read + written
-        for_an_hour = self.cache_creation.ephemeral_1h_input_tokens or 0 if self.cache_creation else 0
-        if not sent and not self.output_tokens:
-            return None
-        return Usage(sent, self.output_tokens or 0, read, written, min(for_an_hour, written))
+        hour = self.cache_creation.ephemeral_1h_input_tokens or 0 if self.cache_creation else 0
+        return reported((self.input_tokens or 0) + read + written, self.output_tokens, read, written, hour)
 
 
 class AnyUsage(AnthropicUsage, gc=False):
@@ -79,12 +84,11 @@ class AnyUsage(AnthropicUsage, gc=False):
         sent = self.prompt_tokens or self.input_tokens or 0
         cache = self.prompt_tokens_details or self.input_tokens_details or _NO_DETAILS
         thought = self.completion_tokens_details or self.output_tokens_details or _NO_DETAILS
-        output = output_with_reasoning(
-            self.completion_tokens or self.output_tokens or 0,
-            thought.reasoning_tokens or self.reasoning_tokens,
-            (self.total_tokens or 0) - sent if sent and not cached_apart else 0,
-        )
+        output = self.output_tokens if self.completion_tokens is None else self.completion_tokens
+        reasoning = thought.reasoning_tokens or self.reasoning_tokens
+        beyond_input = 0 if cached_apart else (self.total_tokens or 0) - sent
+        output = output_with_reasoning(output or 0, reasoning, beyond_input) or output
         read = cache.cached_tokens or self.cache_read_input_tokens or self.prompt_cache_hit_tokens or 0
         written = cache.cache_write_tokens or self.cache_creation_input_tokens or 0
-        for_an_hour = self.cache_creation.ephemeral_1h_input_tokens or 0 if self.cache_creation else 0
-        return Usage(sent, output, read, written, min(for_an_hour, written)) if sent or output else None
+        hour = self.cache_creation.ephemeral_1h_input_tokens or 0 if self.cache_creation else 0
+        return reported(sent, output, read, written, hour)

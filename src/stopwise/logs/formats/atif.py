@@ -15,7 +15,7 @@ from stopwise.logs.draft import Draft, unix_time
 from stopwise.logs.files import stem_of
 from stopwise.logs.source import Format, Source
 from stopwise.wire.messages import Content, Result, parsed, result_of, text_in
-from stopwise.wire.usage import Count, Dollars, output_with_reasoning
+from stopwise.wire.usage import Count, Dollars, output_with_reasoning, reported
 
 _CONTINUATION = re.compile(r"-cont-(\d{1,6})$")
 
@@ -37,10 +37,10 @@ class _Metrics(Struct):
     def usage(self) -> Usage | None:
         extra = self.extra or _Extra()
         output = output_with_reasoning(self.completion_tokens or 0, extra.reasoning_tokens)
-        if not self.prompt_tokens and not output:
-            return None
         written = extra.cache_creation_input_tokens or 0
-        return Usage(self.prompt_tokens or 0, output, self.cached_tokens or 0, written)
+        return reported(
+            self.prompt_tokens, output or self.completion_tokens, self.cached_tokens or 0, written
+        )
 
 
 class _Call(Struct):
@@ -157,7 +157,7 @@ def _follow(conversation: Conversation, logged: _Step, agent: _Agent) -> None:
     text = text_in(logged.message)
     observed = logged.observation.results if logged.observation else []
     results = [Result(each.source_call_id, result_of(each.content)) for each in observed]
-    if logged.source != "agent" or logged.llm_call_count == 0:
+    if logged.source.strip().lower() in ("user", "system") or logged.llm_call_count == 0:
         conversation.hear(text, human=logged.source == "user" and from_a_person(text))
         for result in results:
             conversation.hear(as_bytes(result.value).decode(errors="replace"))

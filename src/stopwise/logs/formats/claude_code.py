@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -43,7 +44,7 @@ class _BareLine(Struct, gc=False, rename="camel"):
     session_id: str | None = None
     agent_id: str | None = None
     message: _BareMessage | str | None = None
-    type: str = ""
+    type: str = "assistant"
     uuid: str | None = None
     timestamp: str | float | None = None
     cost_usd: Dollars = field(default=None, name="costUSD")
@@ -196,6 +197,15 @@ def read(source: Source) -> Iterator[Draft]:
         yield from session.close()
 
 
+def _recognises(record: dict[str, Any]) -> bool:
+    match record:
+        case {"sessionId": _, "parentUuid": _} | {"sessionId": _, "message": {}}:
+            return True
+        case {"timestamp": _, "message": {"usage": {"input_tokens": _}}}:  # cut down to what costs need
+            return "session_id" not in record
+    return False
+
+
 def _session_on(line: bytes) -> str | None:
     found = _SESSION.search(line)
     return found[1].decode(errors="replace") if found else None
@@ -203,7 +213,7 @@ def _session_on(line: bytes) -> str | None:
 
 FORMAT = Format(
     name="Claude Code",
-    recognises=lambda record: "sessionId" in record and ("parentUuid" in record or "message" in record),
+    recognises=_recognises,
     read=read,
     run_on_line=_session_on,
 )

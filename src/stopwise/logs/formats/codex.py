@@ -71,13 +71,16 @@ class _Session:
         elif line.type == "compacted":
             self.conversation.compacted = True
         elif line.type == "token_usage_record" and payload.get("usage"):
-            total = convert(payload.get("thread_token_usage"), _Counts | None)
+            total = convert(payload.get("thread_token_usage"), _Counts | None, strict=False)
             if total is None or total != self.total:
-                self.recorded, self.total = convert(payload["usage"], _Counts).usage(), total or self.total
+                self.recorded, self.total = (
+                    convert(payload["usage"], _Counts, strict=False).usage(),
+                    total or self.total,
+                )
                 self.reply(self.recorded, line.timestamp, str(total or payload.get("response_id") or ""))
         elif line.type == "event_msg" and payload.get("type") == "token_count":
             self.counts_usage = True
-            self._count(convert(payload.get("info") or {}, _Info), line.timestamp)
+            self._count(convert(payload.get("info") or {}, _Info, strict=False), line.timestamp)
 
     def _count(self, info: _Info, when: Any) -> None:
         total, last = info.total_token_usage, info.last_token_usage
@@ -105,6 +108,7 @@ class _Session:
 
     def reply(self, usage: Usage | None = None, when: Any = None, call_id: str | None = None) -> None:
         step = Response(model=self.model).step(self.said)
+        usage = usage if usage and usage.input_tokens else None
         self.conversation.reply(replace(step, usage=usage, ended_at=unix_time(when)), call_id)
         self.conversation.results += self.early
         self.said, self.early = [], []
