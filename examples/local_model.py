@@ -1,6 +1,6 @@
 """A guarded agent on a model small enough for a laptop's CPU, which is also small enough to go astray.
 
-pip install "stopwise[smolagents]" "smolagents[transformers]"
+pip install ".[smolagents]" "smolagents[transformers]"
 python examples/local_model.py
 """
 
