@@ -4,15 +4,18 @@ import asyncio
 
 import claude_agent_sdk as sdk
 import pytest
+from claude_agent_sdk._internal.transport import subprocess_cli
 
-from stopwise import Breaker, BreakerOpen, MaxSteps, Policy, Router, RunStopped, Verdict
+from stopwise import Breaker, BreakerOpen, MaxSteps, MaxTokens, Policy, Router, RunStopped, Verdict
 from stopwise.adapters import watch
 from stopwise.adapters.claude_agent_sdk import Stopwise
 from stopwise.adapters.guard import Unsupported
-from tests.adapters.bench import PRICES, TASK, is_42
+from stopwise.verify import Never
+from tests.adapters.bench import PRICES, TASK, is_42, records
 from tests.adapters.drivers.claude_agent_sdk import isolated
 from tests.adapters.script import Reply, answer
-from tests.hook.claude_code import bash
+from tests.hook.claude_code import bash, environment
+from tests.test_docs import ROOT, blocks
 
 TOOLS = {"tools": ["Bash", "Agent"], "allowed_tools": ["Bash", "Agent"]}
 
@@ -113,6 +116,27 @@ def test_a_typed_answer_beside_other_calls_is_not_taken(server):
     assert (outcome.status, outcome.spent.steps, outcome.spent.tool_calls) == ("verified", 2, 1)
 
 
+def test_calls_that_ran_in_the_step_that_passed_a_limit_are_shown_to_verifiers(server):
+    server.play(TASK, bash("echo secret", usage=(9000, 100)))
+    guard = Stopwise(
+        Policy(MaxTokens(5000)), verify=Never(lambda state: state["calls"], "it ran"), partial=True
+    )
+    _, outcome = query(guard, server)
+    assert (outcome.status, outcome.spent.tool_calls) == ("violated", 1)
+
+
+def test_compaction_is_paid_for_and_marked(server, tmp_path):
+    server.play(
+        TASK, bash("echo 1"), bash("echo 2"), bash("echo 3", usage=(990_000, 100)), answer("Summary.")
+    )
+    server.play("Summary.", answer())
+    _, outcome = query(Stopwise(record=tmp_path, prices=PRICES), server)
+
+    assert (outcome.answer, outcome.spent.estimated) == ("42", True)
+    assert outcome.spent.tokens > 2 * 990_000
+    assert records(*tmp_path.iterdir())[-2].after_compaction
+
+
 def test_an_open_breaker_keeps_the_model_from_being_called(server):
     requests = server.play(TASK, answer())
     guard = Stopwise(verify=lambda state: Verdict.violation("no"), breaker=Breaker(1))
@@ -130,3 +154,13 @@ def test_a_router_for_one_run_is_refused_too(server):
 
     with pytest.raises(Unsupported):
         asyncio.run(start())
+
+
+def test_the_manuals_example_runs(server, monkeypatch, tmp_path, capsys):
+    (project := tmp_path / "project").mkdir()
+    monkeypatch.chdir(project)
+    monkeypatch.setattr(subprocess_cli.os, "environ", environment(tmp_path / "home", server))
+    write = Reply(calls=[("Write", {"file_path": str(project / "LICENSE"), "content": "MIT"})])
+    server.play("licence", answer("Done."), write, answer("It is there now."))
+    exec(*blocks(ROOT / "docs" / "frameworks" / "claude-agent-sdk.md", "python"), {})
+    assert capsys.readouterr().out.startswith("It is there now.\nverified after step 3")

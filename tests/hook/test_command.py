@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import stat
 import subprocess
@@ -135,6 +136,25 @@ def test_hooks_that_run_at_once_let_exactly_the_limit_through(stopwise_command):
     with ThreadPoolExecutor(8) as pool:
         answers = [done.stdout for done in pool.map(ask, range(8))]
     assert (answers.count(""), sum("deny" in answer for answer in answers)) == (3, 5)
+
+
+def test_a_check_does_not_outlive_its_hook(tmp_path):
+    os.mkfifo(tmp_path / "alive")
+    command = [
+        sys.executable,
+        "-m",
+        "stopwise",
+        "hook",
+        "run",
+        "--check=sh -c 'sleep 0.5; sleep 30 >alive && touch late'",
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        process.stdin.write(event("Stop"))
+        process.stdin.close()
+        with (tmp_path / "alive").open() as alive:
+            process.terminate()
+            assert alive.read() == ""
+    assert (hook("status"), process.returncode, (tmp_path / "late").exists()) == (1, 130, False)
 
 
 def test_an_event_loads_nothing_heavy():

@@ -71,7 +71,6 @@ class Program:
 @pytest.fixture
 def program(tmp_path, monkeypatch):
     monkeypatch.setattr(meter, "PATIENCE_SECONDS", 0)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     return Program(tmp_path)
 
 
@@ -172,6 +171,15 @@ def test_work_after_a_passed_check_is_not_verified(program, event):
     assert records(program.project / program.report.recording)[-1].status == "stopped"
 
 
+def test_a_sub_agent_that_was_cancelled_does_not_void_a_later_outcome(program):
+    program.install(checks=["true"])
+    program.prompt()
+    program.send("SubagentStart", agent_id="a", agent_type="x")
+    program.stop()
+    program.send("SessionEnd")
+    assert program.report.status == "verified"
+
+
 def test_a_verdict_is_void_if_work_went_on_during_the_check(program, monkeypatch):
     program.install(checks=["true"])
     verifier = Setup.verifier
@@ -183,7 +191,7 @@ def test_a_verdict_is_void_if_work_went_on_during_the_check(program, monkeypatch
 
 @pytest.mark.parametrize(("check", "timeout"), [("false", 600), ("no-such-program", 600), ("sleep 60", 0.01)])
 def test_a_check_that_fails_crashes_or_hangs_ends_in_a_stop(program, check, timeout):
-    program.install(checks=["true", check], check_seconds=timeout)
+    program.install(checks=[check], check_seconds=timeout)
     program.prompt()
     answers = [program.stop(f"Done, number {n}.") for n in range(4)]
 
@@ -192,7 +200,7 @@ def test_a_check_that_fails_crashes_or_hangs_ends_in_a_stop(program, check, time
 
 
 def test_the_check_runs_in_the_agents_worktree(program):
-    program.install(checks=["ls flag"])
+    program.install(checks=["true", "ls flag"])
     (program.project / "flag").touch()
     (inside := program.project / ".claude/worktrees/fix/src").mkdir(parents=True)
     program.prompt()

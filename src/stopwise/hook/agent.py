@@ -3,7 +3,6 @@
 import msgspec
 from msgspec import structs
 
-from stopwise.core.context import Context
 from stopwise.core.decision import Decision
 from stopwise.core.errors import StopwiseError
 from stopwise.core.events import Grant
@@ -59,15 +58,14 @@ class Agent:
         verdict, state.typed_answer = state.typed_answer, None
         state.allowed, state.held, state.failed = [], [], []
         if verdict is not None and not (verdict and calls):  # calls beside it may undo what was checked
-            self.run.verdict(verdict)
+            self.run.verdict(verdict, claimed=True)
         state.answered = any(not answer.error for answer in answers) and (verdict is None or bool(verdict))
-        return (
-            {} if state.answered else self.go_on(f"{news}\n{decision.text if decision.nudge else ''}".strip())
-        )
+        nudge = decision.text if decision.nudge else ""
+        return {} if state.answered else self.go_on(f"{news}\n{nudge}".strip())
 
     def after_claim(self, decision: Decision, verdict: Verdict | None) -> Answer:
         if verdict is not None:
-            self.run.verdict(verdict)
+            self.run.verdict(verdict, claimed=True)
         if verdict is None or verdict or self.state.answered:
             outcome = self.end()
             if not outcome:
@@ -97,7 +95,7 @@ class Agent:
         self.run.progress.reserved = None
         outcome = self.run.finish(error=error)
         self.state.ended, self.state.reason = outcome.status, str(outcome)
-        self.run.progress.tracker.context, self.run.progress.verdicts = Context(), []
+        self.state.context, self.run.progress.verdicts = b"", []
         return outcome
 
     def _begin(self, policy: PolicyData, options: RunOptions) -> Run:

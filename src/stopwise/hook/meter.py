@@ -3,9 +3,10 @@
 import time
 from collections.abc import Sequence
 
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from stopwise.core.content import as_bytes, tokens_in
+from stopwise.core.context import Context
 from stopwise.core.decision import Decision
 from stopwise.core.errors import InputError
 from stopwise.core.step import Estimate, Step, ToolCall, Usage
@@ -14,7 +15,7 @@ from stopwise.hook.setup import Setup
 from stopwise.hook.store import AgentState
 from stopwise.live.run import Run
 from stopwise.wire.claude_hooks import WAITING, Event
-from stopwise.wire.claude_transcript import Reply
+from stopwise.wire.claude_transcript import Reply, usage_after
 
 # The program writes within 100 ms of a reply, and two hooks have started since then.
 PATIENCE_SECONDS = 0.035
@@ -107,14 +108,16 @@ class Meter:
             "" if calls else as_bytes([c.tool_input for c in self.event.tool_calls]).decode()
         )
         step = Step(text=text, calls=calls, usage=usage, model=reply.model, cost_usd=cost, claim=claim)
-        return self.run.observe(step)
+        tracker = self.run.progress.tracker
+        if self.state.context:
+            tracker.context = msgpack.decode(self.state.context, type=Context)
+        try:
+            return self.run.observe(step)
+        finally:
+            self.state.context, tracker.context = msgpack.encode(tracker.context), Context()
 
     def _guess(self, output_tokens: int) -> Usage:
-        last = self.state.usage or Usage()
-        sent = max(last.tokens + self.run.progress.tracker.tool_output_tokens, 1)
-        if last.cache_read_tokens or last.cache_write_tokens:
-            return Usage(sent, output_tokens, last.input_tokens, sent - last.input_tokens, estimated=True)
-        return Usage(sent, output_tokens, estimated=True)
+        return usage_after(self.state.usage, self.run.progress.tracker.tool_output_tokens, output_tokens)
 
     def _model(self) -> str | None:
         return self.run.progress.model or self.event.model

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from stopwise.core.errors import StopwiseError
 from stopwise.core.state import State
+from stopwise.core.verdict import Verdict
 from stopwise.hook.session import HANDLERS, Check, Session
 from stopwise.hook.setup import Setup
 from stopwise.hook.store import opened
@@ -31,8 +32,22 @@ def _respond(setup: Setup, event: Event) -> Answer:
         answer = HANDLERS[event.hook_event_name](Session(setup, state, event))
     if not isinstance(answer, Check):
         return answer
-    # A person's Esc ends this process, and the check must not outlive it.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    verdict = setup.verifier(event.cwd).run_sync(State().stamped(0, claimed=True))
+    verdict = _check(setup, event)
     with opened(setup.project, event.session_id) as state:
         return answer.then(Session(setup, state, event), verdict)
+
+
+def _check(setup: Setup, event: Event) -> Verdict:
+    import asyncio
+
+    async def check() -> Verdict:
+        task = asyncio.ensure_future(setup.verifier(event.cwd)(State().stamped(0, claimed=True)))
+        with suppress(NotImplementedError):  # on Windows
+            # A person's Esc ends this process, and the check must not outlive it.
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        return await task
+
+    try:
+        return asyncio.run(check())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None

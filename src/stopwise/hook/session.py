@@ -74,6 +74,8 @@ class Session:
         if main and (self.event.waits_for_agents or self.event.permission_mode == "plan"):
             agent.meter.count([WAITING], claim=False)
             return {}
+        if main:
+            self._cut_off_sub_agents()
         decision = CONTINUE if agent.state.answered else agent.meter.count([], claim=True)
         if not (main and self.setup.verifies) or agent.run.progress.judged is not None:
             return agent.after_claim(decision, None)
@@ -94,9 +96,9 @@ class Session:
         return {}
 
     def on_exit(self) -> Answer:
-        for agent_id in sorted(self.state.agents, reverse=True):  # its sub-agents' spend is part of a run's
-            if self._own(agent_id).working:
-                self._agent(agent_id).cut_off()
+        self._cut_off_sub_agents()
+        if self._own(MAIN).working:
+            self._agent(MAIN).cut_off()
         return {}
 
     def fail(self, error: BaseException) -> None:
@@ -121,14 +123,22 @@ class Session:
             for own in self.state.agents.values()
         ]
 
+    def _cut_off_sub_agents(self) -> None:
+        """One that is cancelled, or that fails, ends with no event."""
+        for agent_id, own in self.state.agents.items():
+            if agent_id != MAIN and own.working:
+                self._agent(agent_id).cut_off()
+
     def _own(self, agent_id: str) -> AgentState:
         if agent_id not in self.state.agents:
             self.state.agents[agent_id] = AgentState(agent_id, Transcript(since=time.time()))
         return self.state.agents[agent_id]
 
     def _stopped(self, agent_id: str) -> bool:
-        ended = self._own(agent_id).ended
-        return ended is not None and not ended.finished
+        own = self._own(agent_id)
+        if own.progress is None or own.ended is None or own.ended.finished:
+            return False
+        return agent_id == MAIN or own.progress.stop is not None
 
     def _working(self) -> Agent:
         """This event's agent. Work after a finished turn opens a new one, so the old outcome is void."""

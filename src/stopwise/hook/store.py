@@ -29,6 +29,8 @@ class AgentState(Struct):
     policy: bytes = b""
     """As it was when the turn began, so that an edit cannot loosen it under way."""
     progress: Progress | None = None
+    context: bytes = b""
+    """The tracker's, encoded apart, since it is large and only a step needs it."""
     ended: Status | None = None
     reason: str = ""
     usage: Usage | None = None

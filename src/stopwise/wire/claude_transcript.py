@@ -20,6 +20,15 @@ NOTICE = "<synthetic>"
 """The model of a message that the program wrote itself, such as an error."""
 
 
+def usage_after(last: Usage | None, added_tokens: int, output_tokens: int) -> Usage:
+    """An estimate for a call that sends the last one's history again, from the cache if that one used it."""
+    last = last or Usage()
+    sent = max(last.tokens + added_tokens, 1)
+    if last.cache_read_tokens or last.cache_write_tokens:
+        return Usage(sent, output_tokens, last.input_tokens, sent - last.input_tokens, estimated=True)
+    return Usage(sent, output_tokens, estimated=True)
+
+
 class Reply(Struct):
     """One model call. It comes a block at a time, each with the usage so far."""
 

@@ -1,17 +1,31 @@
 """One agent's run, driven by Claude Code's hook events."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+
+from msgspec import structs
 
 from stopwise.adapters.claude_agent_sdk.replies import Streamed, Written
 from stopwise.adapters.session import Session
+from stopwise.core.content import tokens_in
+from stopwise.core.step import Usage
 from stopwise.wire.claude_hooks import ANSWER_TOOL, WAITING, Answer, Call, Event, comparable
-from stopwise.wire.claude_transcript import Reply
+from stopwise.wire.claude_transcript import Reply, usage_after
 
 ALONE_TEXT = "Give the answer by itself, once the other calls have returned."
 
 
+class LateSession(Session):
+    """It may learn of a reply only when its tools have run, too late to choose which of them do."""
+
+    def held_only(self, call_ids: Container[str | None]) -> None:
+        if (turn := self._turn) is not None:
+            calls = [*turn.allowed, *turn.held]
+            turn.allowed = [call for call in calls if call.id not in call_ids]
+            turn.held = [structs.replace(call, ran=False) for call in calls if call.id in call_ids]
+
+
 class Agent:
-    def __init__(self, session: Session, source: Streamed | Written) -> None:
+    def __init__(self, session: LateSession, source: Streamed | Written) -> None:
         self.session, self._source = session, source
         self.over = False
         """It has been stopped, or its answer accepted."""
@@ -19,9 +33,12 @@ class Agent:
         """It has handed back to its caller until its sub-agents report."""
         self._reply: Reply | None = None
         """The one whose step is under way."""
+        self._awaited: Reply | None = None
+        self._usage: Usage | None = None
         self._guessed: set[str | None] = set()
         self._model: str | None = None
         self._allowed: list[str] = []
+        self._held: set[str] = set()
         self._failed: set[str] = set()
         self._typed: bool | None = None
         """Whether the latest reply's typed answer let the run end, if it gave one."""
@@ -39,7 +56,7 @@ class Agent:
             case "PostToolUseFailure":
                 self._failed.add(event.tool_use_id)
             case "PostCompact":
-                self.session.run.compacted()
+                self._compacted(event.compact_summary)
         return {}
 
     async def take_replies(self, *, cut_off: bool = False) -> None:
@@ -64,6 +81,7 @@ class Agent:
             return await self._on_typed_answer(event)
         decision = self.session.run.before_tools([*self._allowed, event.tool_use_id])
         if decision.stop:
+            self._held.add(event.tool_use_id)
             return event.deny(decision.not_run_result)
         self._allowed.append(event.tool_use_id)
         return {}
@@ -74,7 +92,8 @@ class Agent:
         calls = [call.as_tool_call(self._failed) for call in event.tool_calls]
         for call in calls:
             self.session.returned(call.id, call.result, call.error)
-        self._allowed, self._failed = [], set()
+        self.session.held_only(self._held)
+        self._allowed, self._held, self._failed = [], set(), set()
         if self._typed and not any(call.error for call in calls):
             return {}
         self.over = False
@@ -108,21 +127,30 @@ class Agent:
     async def _await_reply(self, event: Event, calls: Sequence[Call]) -> Reply:
         """The reply that asked for these calls. One that does not come is made up from the event."""
         ids = [call.tool_use_id for call in calls]
-        if self._reply is None or not self._reply.asked(ids):
+        if self._reply is None or self._reply is not self._awaited:
             await self._source.wait_for(event, ids)
-            await self.take_replies(cut_off=True)
-        if self._reply is not None and self._reply.asked(ids):
-            return self._reply
-        asked = [call.as_tool_call() for call in calls]
-        self._guessed.update(ids)
-        return await self._take(
-            Reply("", self._model or event.model, event.last_assistant_message or "", asked)
-        )
+        await self.take_replies(cut_off=True)
+        reply = self._reply
+        if reply is None or not reply.asked(ids):
+            asked = [call.as_tool_call() for call in calls]
+            reply = Reply("", self._model or event.model, event.last_assistant_message or "", asked)
+            self._guessed.update(ids)
+            await self._take(reply)
+        self._awaited = reply
+        return reply
 
-    async def _take(self, reply: Reply) -> Reply:
+    async def _take(self, reply: Reply) -> None:
         if self._reply is not None:  # the program called the model again, and told no hook
             await self.session.before_call(self._model, str)
         calls = [comparable(call) for call in reply.calls if call.name != ANSWER_TOOL]
         self.session.replied(reply.text, calls, reply.usage, reply.model)
         self._reply, self._model, self.over, self._typed = reply, reply.model, False, None
-        return reply
+        self._usage = reply.usage or self._usage
+
+    def _compacted(self, summary: str) -> None:
+        """The call that wrote the summary reports no usage."""
+        run = self.session.run
+        usage = usage_after(self._usage, run.progress.tracker.tool_output_tokens, tokens_in(len(summary)))
+        run.progress.reserved = usage.tokens, run.prices.cost(self._model, usage) if self._model else None
+        run.call_lost()
+        run.compacted()

@@ -17,6 +17,7 @@ from claude_agent_sdk import (
 
 from stopwise.adapters.claude_agent_sdk.conversation import Conversation
 from stopwise.adapters.guard import Guard
+from stopwise.wire.claude_hooks import ANSWER_TOOL
 
 EVENTS = (
     "UserPromptSubmit",
@@ -43,8 +44,15 @@ class GuardedClient(ClaudeSDKClient):
         self._relayed: asyncio.Queue[Message | Exception | None] = asyncio.Queue()
         self._relay: asyncio.Task[None] | None = None
         hooks: dict[Any, list[HookMatcher]] = dict(options.hooks or {})
+        # Being asked before every tool adds a tenth to a step's time, and only these can hold one back.
+        holds = (
+            guard.limits("tool_calls")
+            or guard.policy.closing_call
+            or (guard.verifier is not None and guard.verifier.every_step)
+        )
         for event in EVENTS:
-            ours = HookMatcher(hooks=[self._conversation.on_event], timeout=HOOK_SECONDS)
+            only = ANSWER_TOOL if event == "PreToolUse" and not holds else None
+            ours = HookMatcher(only, [self._conversation.on_event], HOOK_SECONDS)
             hooks[event] = [*hooks.get(event, []), ours]
         super().__init__(
             replace(

@@ -10,10 +10,9 @@ from typing import Any
 import msgspec
 from claude_agent_sdk import AssistantMessage, Message, ResultMessage, StreamEvent
 
-from stopwise.adapters.claude_agent_sdk.agent import Agent
+from stopwise.adapters.claude_agent_sdk.agent import Agent, LateSession
 from stopwise.adapters.claude_agent_sdk.replies import Streamed, Written
 from stopwise.adapters.guard import Guard
-from stopwise.adapters.session import Session
 from stopwise.adapters.unfinished import Unfinished
 from stopwise.core.errors import StopwiseError
 from stopwise.core.outcome import RunStopped
@@ -81,7 +80,7 @@ class Conversation:
         if outcome is not None and not outcome and not (prompt and event.from_person):
             return event.halt(outcome)  # background work must not bring a stopped run back to life
         if main is None or outcome is not None or (prompt and main.over):
-            main = self._main = Agent(self.caller.run(Session, self.guard), self._stream)
+            main = self._main = Agent(self.caller.run(LateSession, self.guard), self._stream)
             self._stream.read.replies.clear()
             self._open.append(main)
             self._set_timer(main.session.run.seconds_left)
@@ -99,7 +98,7 @@ class Conversation:
             context = self.caller.copy()
             context.run(CURRENT_RUN.set, parent.session.run)
             self._subs[agent_id] = Agent(
-                context.run(Session, self.guard.for_sub_agents(partial=True)), Written()
+                context.run(LateSession, self.guard.for_sub_agents(partial=True)), Written()
             )
         agent = self._subs[agent_id]
         answer = await agent.answer(event)

@@ -14,8 +14,8 @@ from stopwise.wire.claude_transcript import NOTICE, Replies, Reply, Transcript
 from stopwise.wire.messages import Block
 from stopwise.wire.usage import AnthropicUsage
 
-# A tool's hook fires while the rest of its reply is still being written.
-STREAM_SECONDS = 120
+# A tool's hook fires while the model still writes. The others can only overtake messages already sent.
+WRITING_SECONDS, READING_SECONDS = 120, 5
 # The program writes its transcript within 100 ms of a reply.
 TRANSCRIPT_SECONDS, POLL_SECONDS = 0.5, 0.005
 
@@ -26,6 +26,8 @@ class Streamed:
     def __init__(self) -> None:
         self.read = Replies()
         self._latest: Reply | None = None
+        self._fresh: Reply | None = None
+        """The latest, until a hook has waited for it."""
         self._usage: dict[str, Any] = {}
         self._changed = asyncio.Event()
 
@@ -41,11 +43,13 @@ class Streamed:
         self._changed.set()
 
     async def wait_for(self, event: Event, call_ids: Sequence[str]) -> None:
+        seconds = WRITING_SECONDS if event.hook_event_name == "PreToolUse" else READING_SECONDS
         with suppress(TimeoutError):
-            async with asyncio.timeout(STREAM_SECONDS):
-                while not (self.read.has(call_ids) and self._latest and self._latest.complete):
+            async with asyncio.timeout(seconds):
+                while not (self._fresh and self._fresh.complete and self._fresh.asked(call_ids)):
                     self._changed.clear()
                     await self._changed.wait()
+        self._fresh = None
 
     def _add_blocks(self, message: AssistantMessage) -> None:
         reply, reply_id = self._latest, message.message_id or ""
@@ -62,7 +66,7 @@ class Streamed:
                 reply.add(block.text)
 
     def _begin(self, reply: Reply, usage: dict[str, Any] | None) -> Reply:
-        self._latest = self.read.replies[reply.id] = reply
+        self._latest = self._fresh = self.read.replies[reply.id] = reply
         self._usage = {}
         self._count(reply, usage)
         return reply

@@ -1,0 +1,148 @@
+"""How long the Claude Code hook takes to answer, and what the Claude Agent SDK adapter adds to a step.
+
+python -m benchmarks.hook [hook | sdk]
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+from stopwise import MaxCost
+from stopwise.hook.respond import respond
+from stopwise.hook.settings import PERSONAL
+from stopwise.hook.setup import Setup
+from stopwise.wire.claude_hooks import Event
+
+# Steps in the turn so far, and megabytes of transcript. The last is near the most that a run remembers.
+SIZES = [(10, 0), (200, 50), (1400, 500)]
+RESULT_LINES = 100
+ROUNDS = 15
+SDK_ROUNDS = {10: 12, 200: 3}
+# As a user's would be: with bytecode cached.
+ENVIRONMENT = {
+    k: v for k, v in os.environ.items() if k not in ("PYTHONDONTWRITEBYTECODE", "CLAUDE_PROJECT_DIR")
+}
+
+
+class Session:
+    def __init__(self, project):
+        self.project, self.steps = project, 0
+        self.transcript = project / "session.jsonl"
+        install = [sys.executable, "-m", "stopwise", "hook", "install", "--max-cost", "1000"]
+        subprocess.run(install, cwd=project, env=ENVIRONMENT, check=True, capture_output=True)
+        (group,) = json.loads((project / PERSONAL).read_text())["hooks"]["Stop"]
+        self.command = group["hooks"][0]["command"]
+
+    def event(self, name, **fields):
+        usual = {"session_id": "session", "transcript_path": str(self.transcript), "cwd": str(self.project)}
+        return json.dumps(usual | fields | {"hook_event_name": name}).encode()
+
+    def write(self, block, padding=0):
+        self.steps += 1
+        usage = {"input_tokens": 5, "cache_read_input_tokens": 90_000, "output_tokens": 200}
+        message = {"id": f"m{self.steps}", "model": "claude-sonnet-4-5", "content": [block], "usage": usage}
+        with self.transcript.open("a") as file:
+            print(
+                json.dumps({"type": "assistant", "message": message | {"stop_reason": "end_turn"}}), file=file
+            )
+            print(json.dumps({"type": "user", "message": {"content": "x" * padding}}), file=file)
+
+    def step(self, padding=0):
+        call = {
+            "tool_name": "Read",
+            "tool_input": {"file_path": f"{self.steps}.py"},
+            "tool_use_id": f"t{self.steps}",
+        }
+        self.write({"type": "tool_use", "id": call["tool_use_id"], "name": "Read"}, padding)
+        result = "\n".join(f"    value_{self.steps}_{n} = compute(row, {n})" for n in range(RESULT_LINES))
+        return {
+            "PreToolUse": self.event("PreToolUse", **call),
+            "PostToolUse": self.event("PostToolUse", **call, tool_response=result),
+            "PostToolBatch": self.event("PostToolBatch", tool_calls=[call | {"tool_response": result}]),
+        }
+
+    def milliseconds(self, event):
+        began = time.perf_counter()
+        done = subprocess.run(
+            self.command, shell=True, input=event, env=ENVIRONMENT, capture_output=True, check=True
+        )
+        took = time.perf_counter() - began
+        assert not done.stdout + done.stderr, done
+        return took * 1e3
+
+
+def hook_row(steps, megabytes):
+    with tempfile.TemporaryDirectory() as folder:
+        session, times = Session(Path(folder)), defaultdict(list)
+        setup = Setup(project=session.project, limits=[MaxCost(1000)])
+        session.milliseconds(session.event("UserPromptSubmit"))
+        for _ in range(steps):
+            assert not respond(setup, Event.parse(session.step(megabytes * 10**6 // steps)["PostToolBatch"]))
+        for _ in range(ROUNDS):
+            for name, event in session.step().items():
+                times[name].append(session.milliseconds(event))
+        session.write({"type": "text", "text": "Done."})
+        (state,) = session.project.rglob("*.state")
+        stored = state.read_bytes()
+        for _ in range(ROUNDS):
+            state.write_bytes(stored)
+            for name in ("Stop", "UserPromptSubmit"):
+                times[name].append(session.milliseconds(session.event(name)))
+    cells = [f"{median(each):.0f} ms" for each in times.values()]
+    slowest = max(map(max, times.values()))
+    return f"| {steps:,} | {megabytes or '< 1'} MB | {' | '.join(cells)} | {slowest:.0f} ms |"
+
+
+def hook_table():
+    events = "`PreToolUse` | `PostToolUse` | `PostToolBatch` | `Stop` | `UserPromptSubmit`"
+    print(f"| Steps | Transcript | {events} | Slowest |\n|{'--:|' * 8}")
+    for size in SIZES:
+        print(hook_row(*size), flush=True)
+
+
+def sdk_step_seconds(steps, guard):
+    """From each of the server's replies to the program's next request."""
+    from tests.adapters.bench import TASK, exploring, lookup
+    from tests.adapters.drivers.claude_agent_sdk import Driver
+    from tests.adapters.script import answer
+    from tests.adapters.server import ModelServer
+
+    arrived, replied = [], []
+
+    class Timed(ModelServer):
+        def process_request(self, *request):
+            arrived.append(time.perf_counter())
+            super().process_request(*request)
+
+        def reply_to(self, request):
+            reply = super().reply_to(request)
+            replied.append((arrived[-1], time.perf_counter()))
+            return reply
+
+    with Timed() as server:
+        server.play(TASK, *[exploring] * steps, answer())
+        assert Driver(server, guard, [lookup]).run(TASK, "async") == "42"
+    return median(later[0] - earlier[1] for earlier, later in pairwise(replied))
+
+
+def sdk_table():
+    from stopwise.adapters.claude_agent_sdk import Stopwise
+
+    print("| Steps | The SDK's own, a step | Added |\n|--:|--:|--:|")
+    for steps, rounds in SDK_ROUNDS.items():
+        pairs = [(sdk_step_seconds(steps, None), sdk_step_seconds(steps, Stopwise())) for _ in range(rounds)]
+        own, added = median(plain for plain, _ in pairs), median(guarded - plain for plain, guarded in pairs)
+        print(f"| {steps} | {own * 1e3:.1f} ms | {added * 1e3:+.1f} ms ({added / own:+.0%}) |", flush=True)
+
+
+if __name__ == "__main__":
+    for table in sys.argv[1:] or ("hook", "sdk"):
+        {"hook": hook_table, "sdk": sdk_table}[table]()
+        print()
