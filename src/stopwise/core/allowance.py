@@ -43,6 +43,15 @@ class Allowance(Struct):
         self.last_step = {measure: amount - self.used.get(measure, 0) for measure, amount in used.items()}
         self.used = used
 
+    @staticmethod
+    def is_near(policy: PolicyData, spent: Spend) -> bool:
+        """False for most steps, which then need no closer look. A grant only moves a limit further off."""
+        share = policy.warn_at or 1
+        for limit in policy.limits:  # noqa: SIM110 (a generator costs more than the comparison)
+            if limit.used(spent) >= share * limit.limit:
+                return True
+        return False
+
     def check(self, policy: PolicyData, spent: Spend, call: CallAhead | None = None) -> Decision | None:
         """A stop, if a limit is reached or the next call does not fit under it."""
         closing = call is not None and call.closing

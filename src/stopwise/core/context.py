@@ -1,7 +1,5 @@
 """What is already in a run's context, kept as hashes so that a step costs only its own size."""
 
-import re
-
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest as digest
 
@@ -18,8 +16,6 @@ VERSIONS_PER_CALL = 3
 CHANT = 10
 
 _BLANK = digest(b"")
-# A model can put anything where a tool's name belongs, and names are recorded.
-_TOOL_NAME = re.compile(r"[\w.:/@-]{1,128}(?: [\w.-]{1,32}){0,4}")
 
 
 class Context(Struct):
@@ -39,8 +35,8 @@ class Context(Struct):
 
     def add_call(self, call: ToolCall, number: int) -> CallSignals:
         arguments = content.as_bytes(call.arguments)
-        name = call.name.encode("utf-8", "replace")
-        request = name + b" " + arguments
+        tool = glance.tool_named(call.name)
+        request = tool.prefix + arguments
         first_call = self.calls.setdefault(digest(request), number)
 
         data = content.as_bytes(call.result)
@@ -50,10 +46,8 @@ class Context(Struct):
             tokens = min(content.BINARY_TOKENS, content.tokens_in(len(data)))
             data = b"some binary data %d" % digest(data) if data else data
         lines, head = content.chunks_of(data), data[: glance.SHORT_BYTES].lower()
-        call_head = request[: len(name) + glance.CALL_HEAD_BYTES].lower()
-        tool = call_head[: len(name)]
 
-        search = call.chunk_ids is not None or glance.searches(tool, call_head)
+        search = call.chunk_ids is not None or tool.looks_up or glance.asks_to_search(arguments)
         if call.chunk_ids is None:
             found = set(map(digest, chance.hits_of(data, lines, call.arguments) if search else lines))
             found.discard(_BLANK)
@@ -72,7 +66,7 @@ class Context(Struct):
         failure = repeat and (error or glance.mentions_trouble(head))
         result = self._number_of_result(data, lines, first_call, number, failure)
         return CallSignals(
-            call.name if _TOOL_NAME.fullmatch(call.name) else "malformed",
+            tool.name,
             first_call,
             result,
             tokens,
@@ -98,18 +92,17 @@ class Context(Struct):
     def _number_of_result(
         self, data: bytes, lines: list[bytes], call: int, number: int, failure: bool
     ) -> int:
-        key = digest(data)
-        result = self.results.get(key)
-        versions = self.recent.pop(call, [])
-        if result is None:
+        key, versions = digest(data), self.recent.pop(call, None)
+        if versions is None:
+            result = self.results.setdefault(key, number)
+            versions = [(result, lines)]
+        else:
             alike = (
-                known
-                for known, other in versions
-                if chance.differ_only_by_chance(lines, other, failure=failure)
+                old for old, other in versions if chance.differ_only_by_chance(lines, other, failure=failure)
             )
-            result = self.results[key] = next(alike, number)
-        if all(known != result for known, _ in versions):
-            versions = [(result, lines), *versions[: VERSIONS_PER_CALL - 1]]
+            result = self.results[key] = self.results.get(key) or next(alike, number)
+            if all(old != result for old, _ in versions):
+                versions = [(result, lines), *versions[: VERSIONS_PER_CALL - 1]]
         self.recent[call] = versions
         if len(self.recent) > RECENT_CALLS:
             del self.recent[next(iter(self.recent))]

@@ -97,7 +97,8 @@ class Engine:
             state.worked |= not all(call.repeat for call in signals.calls)
         if policy.closing_call:
             state.allowance.note_step(policy, signals)
-        limited = state.allowance.check(policy, signals)
+        near = policy.closing_call or state.allowance.is_near(policy, signals)
+        limited = state.allowance.check(policy, signals) if near else None
         decision = self._soft_rules(signals, scores)
         if state.stop is not None:
             if limited is not None and not state.stop.hard:  # so that a person's turn cannot lift a limit
@@ -106,7 +107,7 @@ class Engine:
         if limited is not None:
             decision = limited
         elif decision is None:
-            decision = state.allowance.warning(policy, signals)
+            decision = state.allowance.warning(policy, signals) if near else None
             if decision is None:
                 return CONTINUE
         decision = self._enforce(decision)

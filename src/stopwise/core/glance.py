@@ -1,6 +1,8 @@
 """What a call is for, and what its result says, at a glance. All text here is in lower case."""
 
 import re
+from functools import lru_cache
+from typing import NamedTuple
 
 # A status or an acknowledgement fits in about three lines.
 SHORT_BYTES = 240
@@ -33,12 +35,28 @@ _STATUS_FIELD = re.compile(
 )
 _SLEEP = re.compile(rb"^\S*(?:sleep|wait)|\bsleep[ (]+\d")
 _SEARCH_TOOL = re.compile(rb"(?<!re)search|retriev")
-_MAYBE_SEARCH = re.compile(
-    rb"""^\S*(?:query|look_?up|find|grep|(?<![a-z])ask)
-    |"(?:query|q|question)":
-    |^\S+\ (?:\{"\w+":")?(?:grep|rg|find)\ """,
-    re.VERBOSE,
-)
+_LOOKUP_TOOL = re.compile(rb"query|look_?up|find|grep|(?<![a-z])ask")
+_SEARCH_COMMAND = re.compile(rb'(?:\{"\w+":")?(?:grep|rg|find) ')
+# A model can put anything where a tool's name belongs, and names are recorded.
+_TOOL_NAME = re.compile(r"[\w.:/@-]{1,128}(?: [\w.-]{1,32}){0,4}")
+
+
+class Tool(NamedTuple):
+    name: str
+    """Fit to be recorded."""
+    prefix: bytes
+    """What goes before the arguments, to make the whole request."""
+    searches: bool
+    looks_up: bool
+    """It searches, or may: a query tool also writes."""
+
+
+@lru_cache(maxsize=1024)
+def tool_named(name: str) -> Tool:
+    prefix = name.encode("utf-8", "replace") + b" "
+    searches = _SEARCH_TOOL.search(prefix.lower()) is not None
+    looks_up = searches or _LOOKUP_TOOL.search(prefix.lower()) is not None
+    return Tool(name if _TOOL_NAME.fullmatch(name) else "malformed", prefix, searches, looks_up)
 
 
 def opens_like_error(head: bytes) -> bool:
@@ -49,15 +67,21 @@ def mentions_trouble(head: bytes) -> bool:
     return _TROUBLE.search(head) is not None
 
 
-def searches(tool: bytes, call_head: bytes) -> bool:
-    return (_SEARCH_TOOL.search(tool) or _MAYBE_SEARCH.search(call_head)) is not None
+def asks_to_search(arguments: bytes) -> bool:
+    head = arguments[:CALL_HEAD_BYTES].lower()
+    return (
+        b'"query":' in head
+        or b'"q":' in head
+        or b'"question":' in head
+        or _SEARCH_COMMAND.match(head) is not None
+    )
 
 
-def says_nothing(tool: bytes, short_result: bytes) -> bool:
+def says_nothing(tool: Tool, short_result: bytes) -> bool:
     """An acknowledgement or a "nothing found". From all but a search tool, a word or two is taken for one."""
     if _NOTHING.search(short_result):
         return True
-    return _SEARCH_TOOL.search(tool) is None and _THREE_WORDS.search(short_result) is None
+    return not tool.searches and _THREE_WORDS.search(short_result) is None
 
 
 def waits(request: bytes, result: bytes) -> bool:

@@ -30,7 +30,9 @@ class Ledger(Struct):
         self.cost_usd = round(self.cost_usd + cost_usd, 10)
 
     def release(self, ticket: str | None) -> None:
-        tokens, cost_usd = self.holds.pop(ticket or "", (0, 0.0))
+        if ticket not in self.holds:
+            return
+        tokens, cost_usd = self.holds.pop(ticket)
         self.held_tokens -= tokens
         self.held_cost_usd = round(self.held_cost_usd - cost_usd, 10)
 

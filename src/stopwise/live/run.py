@@ -78,6 +78,11 @@ class Run:
         limited = [run._own_limits for run in self.ancestors if run._own_limits.limits]
         self._funds = Funds([*limited, *filter(None, budgets)])
         self._needs_price = self._funds.needs_price or "cost_usd" in self._own_limits.limits
+        self._only_steps_count = not (self._funds.tickets or self.ancestors or policy.closing_call) and all(
+            limit.measure in ("steps", "tool_calls") for limit in policy.limits
+        )
+        self._cleared = False
+        """The last step left room for another, and nothing but a step can change that."""
         self._keep_text = policy.needs_text or bool(self.options.get("record_text"))
         self._router = self.options.get("router")
         self._outer: Run | None = None
@@ -131,6 +136,9 @@ class Run:
         """Ask before a model call, and reserve what it may use. `closing` asks for a stop's closing call."""
         with self._lock:
             progress, held = self.progress, self._own_limits.ledger
+            if self._cleared and estimate is None and progress.engine.stop is None and not closing:
+                return CONTINUE
+            self._cleared = False
             held.release(_OWN_CALL)
             tokens = cost = progress.reserved = None
             if estimate is not None:
@@ -195,6 +203,7 @@ class Run:
                 self.trail.log_faults()
             if refusal and not decision.stop and not step.claim:
                 decision = self.halt("budget", refusal)
+            self._cleared = self._only_steps_count and progress.engine.stop is None
             progress.stop_came_with_step = decision.stop and not stopped_before
             return decision
 
@@ -332,6 +341,8 @@ class Run:
     def _settle(self, tokens: int, cost: float | None, *, estimated: bool) -> str | None:
         self.progress.reserved = None
         self._own_limits.ledger.release(_OWN_CALL)
+        if self._only_steps_count:
+            return None
         for run in self.ancestors:
             with run._lock:
                 run.progress.tracker.charge(tokens, cost, estimated)
