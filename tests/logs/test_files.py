@@ -31,6 +31,9 @@ SPELLINGS = {
     "no last line end": lambda records: lines(records).rstrip(),
     "array": lambda records: json.dumps(records).encode(),
     "array, a record a line": lambda records: b"[" + lines(records).rstrip().replace(b"\n", b",\n") + b"]",
+    "array of long lines": lambda records: SPELLINGS["array, a record a line"](
+        [records[0] | {"note": "x" * 200_000}, *records[1:]]
+    ),
     "pretty array": lambda records: b"\xef\xbb\xbf" + json.dumps(records, indent="\t").encode(),
     "pretty records": lambda records: "\n".join(json.dumps(each, indent=2) for each in records).encode(),
     "pretty on windows": lambda records: SPELLINGS["pretty records"](records).replace(b"\n", b"\r\n"),

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from itertools import filterfalse
+from math import isnan
 from typing import Any
 
 from msgspec import Struct
-from xxhash import xxh3_64, xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_digest
 
 from stopwise.core.content import as_bytes
 from stopwise.core.signals import Signals
@@ -35,6 +37,11 @@ def unix_time(when: Any) -> float | None:
     return seconds if 0 < seconds < _MOST_SECONDS else None
 
 
+def _key(call_id: str | None, usage: Usage) -> bytes:
+    # The size of the input keeps apart the calls to a server that gives every response one id.
+    return xxh3_64_digest(call_id.encode(), usage.input_tokens) if call_id else bytes(8)
+
+
 class Part(Struct, kw_only=True):
     """A run as one piece of the input gave it, with what is needed to join it to the others."""
 
@@ -43,8 +50,8 @@ class Part(Struct, kw_only=True):
     """The run's id in the log or, where it has none, a hash of its content."""
     key: str | None = None
     """What it was put together from, if its records may lie in several files."""
-    call_keys: list[int] = []
-    """For each step, a hash of the provider's id for the call, or 0."""
+    call_keys: bytearray = bytearray()
+    """For each step, eight bytes: a hash of the provider's id for the call, or zeros."""
     original: bool = False
     """The log says that it is no fork, so its calls are its own even where another run has their keys."""
     parent_id: str | None = None
@@ -73,28 +80,39 @@ class Draft:
         self._steps: list[Signals] = []
         self._spending = Spending() if costs_only else None
         self._latest: Step | None = None
-        self._keys = part.call_keys
         self._content = None if part.identity else xxh3_64()
 
     def add(self, step: Step, call_id: str | None = None) -> None:
         """`call_id` is the provider's id of the response. A call that several runs hold is counted once."""
-        run = self.run
-        run.started_at = run.started_at or step.ended_at
-        if self._spending is None:
-            seconds = seconds_between(run.started_at, step.ended_at)
-            signals = self._tracker.measure(step, self._price, seconds=seconds, keep_text=self._keep_text)
-            self._steps.append(signals)
-            usage = signals.usage
-        else:
-            usage, cost = step.usage or self._estimate(step), step.cost_usd
-            if cost is None and step.model is not None:
-                cost = self._price(step.model, usage, step.ended_at)
-            self._spending.add(usage, step.model, cost, step.ended_at)
-            self._latest = step
-        # The size of the input keeps apart the calls to a server that gives every response one id.
-        self._keys.append(xxh3_64_intdigest(call_id.encode(), usage.input_tokens) if call_id else 0)
         if self._content is not None:
             self._content.update(as_bytes([step.prompt, step.text, step.calls]))
+        if self._spending is not None:
+            self.add_cost(
+                step.usage or self._estimate(step), step.model, step.cost_usd, step.ended_at, call_id
+            )
+            self._latest = step
+            return
+        run = self.run
+        run.started_at = run.started_at or step.ended_at
+        seconds = seconds_between(run.started_at, step.ended_at)
+        signals = self._tracker.measure(step, self._price, seconds=seconds, keep_text=self._keep_text)
+        self._steps.append(signals)
+        self.part.call_keys += _key(call_id, signals.usage)
+
+    def add_cost(
+        self,
+        usage: Usage,
+        model: str | None,
+        cost_usd: float | None,
+        ended_at: float | None,
+        call_id: str | None,
+    ) -> None:
+        """A short way to `add`, where only costs are read."""
+        assert self._spending is not None
+        if cost_usd is None and model is not None:
+            cost_usd = self._price(model, usage, ended_at)
+        self._spending.add(usage, model, cost_usd, ended_at)
+        self.part.call_keys += _key(call_id, usage)
 
     def extend(self, steps: Iterable[Step]) -> None:
         for step in steps:
@@ -110,6 +128,9 @@ class Draft:
         run, part = self.run, self.part
         if self._spending:
             run.steps = self._spending
+            run.started_at = run.started_at or next(
+                filterfalse(isnan, self._spending.column("ended_at")), None
+            )
             self._spending.settle(run)
         elif self._steps:
             run.steps = self._steps

@@ -54,7 +54,7 @@ class LogFile(Struct, frozen=True):
         return self.name.endswith((".gz", ".zst", ".bz2", ".xz"))
 
     @contextmanager
-    def open(self) -> Iterator[io.BufferedReader]:
+    def open(self, buffer_bytes: int = BUFFER_BYTES) -> Iterator[io.BufferedReader]:
         """The file's bytes, unpacked. Only a plain file can seek."""
         if not self.regular:
             raise InputError("it is a pipe or a device; save its content to a file first")
@@ -62,14 +62,14 @@ class LogFile(Struct, frozen=True):
         with ExitStack() as stack:
             if "://" in self.address:
                 raw = stack.enter_context(import_module("fsspec").open(self.address, expand=False))
-                stream = io.BufferedReader(raw, BUFFER_BYTES)
+                stream = io.BufferedReader(raw, buffer_bytes)
             else:
-                stream = stack.enter_context(open(self.address, "rb", BUFFER_BYTES))  # noqa: PTH123
+                stream = stack.enter_context(open(self.address, "rb", buffer_bytes))  # noqa: PTH123
             head = stream.peek(8)[:8]
             for magic, module in _UNPACKERS.items():
                 if head.startswith(magic):
                     unpacked = stack.enter_context(import_module(module).open(stream))
-                    stream = io.BufferedReader(_Unpacking(unpacked, self.size), BUFFER_BYTES)
+                    stream = io.BufferedReader(_Unpacking(unpacked, self.size), buffer_bytes)
             yield stream
 
     def read(self) -> bytes:

@@ -81,13 +81,14 @@ def _without_replayed_calls(parts: list[Part]) -> list[Part]:
     counted: set[int] = set()
     emptied = set()
     for part in sorted(parts, key=age):
-        if not part.original and not counted.isdisjoint(part.call_keys):
-            own = [key not in counted for key in part.call_keys]
+        keys = memoryview(part.call_keys).cast("Q").tolist()
+        if not part.original and not counted.isdisjoint(keys):
+            own = [key not in counted for key in keys]
             if any(own):
                 _keep_own(part.run, own)
             else:
                 emptied.add(id(part))
-        counted.update(part.call_keys)
+        counted.update(keys)
         counted.discard(0)
     return [part for part in parts if id(part) not in emptied]
 

@@ -2,10 +2,11 @@
 
 import json
 import re
-from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from io import BufferedReader
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -41,7 +42,7 @@ class Records(Generic[T]):
     def __init__(
         self,
         shape: type[T],
-        skip: Callable[[str, int], None],
+        skip: Callable[[str, int], object],
         line: int = 0,
         unwanted: re.Pattern[bytes] | None = None,
     ) -> None:
@@ -54,12 +55,12 @@ class Records(Generic[T]):
         self._unwanted = unwanted and unwanted.match
 
     def of(self, stream: BufferedReader) -> Iterator[T]:
-        head = stream.peek(1)
-        if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-            raise InputError("it is in UTF-16; save it as UTF-8")
-        if _PRETTY.match(head.removeprefix(BOM_UTF8)):
-            return self._of_documents(files.read_whole(stream))
-        return self.of_lines(iter(partial(stream.readline, files.MOST_RECORD_BYTES), b""))
+        lines = iter(partial(stream.readline, files.MOST_RECORD_BYTES), b"")
+        first = next(lines, b"")
+        ends = first if len(first) < 200 else first[:100] + first[-100:]
+        if _PRETTY.match(ends.removeprefix(BOM_UTF8) + stream.peek(1)[:200]):
+            return self._of_documents(first + files.read_whole(stream))
+        return self.of_lines(chain([first], lines))
 
     def of_lines(self, lines: Iterator[bytes]) -> Iterator[T]:
         decode, unwanted = self._decode, self._unwanted

@@ -1,5 +1,6 @@
 """The work on one file, or one piece of a large file. It is the same in every process."""
 
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections import Counter
 from collections.abc import Sequence, Set
 from itertools import islice
@@ -17,6 +18,8 @@ from stopwise.logs.source import Format, Options, Piece, Source, cause_of
 
 # Summaries and other notes can come before the first record that shows a file's format.
 RECORDS_TRIED = 1000
+HEAD_BYTES = 2**14
+UNKNOWN = "it is not a log in any known format"
 
 
 class Found(Struct, kw_only=True):
@@ -43,20 +46,21 @@ def _unpacked(data: bytes) -> Found:
 
 
 def recognise(file: LogFile) -> Format:
-    damage: list[InputError] = []
-    with file.open() as stream:
+    damage: dict[str, InputError] = {}
+    with file.open(HEAD_BYTES) as stream:
         head = stream.peek(1)
-        if not head.strip():
+        if not head or head.isspace():
             raise InputError("it is empty")
         is_json = head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
         for known in () if is_json else FORMATS:
             if known.opens and known.opens(head):
                 return known
-        if not is_json and b"\n{" not in head and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise InputError("it is not a log in any known format")
+        if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+            raise InputError("it is in UTF-16; save it as UTF-8")
+        if not is_json and b"\n{" not in head:
+            raise InputError(UNKNOWN)
         records = Records(
-            dict[str, Any],
-            lambda cause, line: damage.append(InputError(cause, line=line)) if not damage else None,
+            dict[str, Any], lambda cause, line: damage.setdefault("first", InputError(cause, line=line))
         )
         some = False
         for record in islice(records.of(stream), RECORDS_TRIED):
@@ -64,7 +68,7 @@ def recognise(file: LogFile) -> Format:
             for known in FORMATS:
                 if known.recognises and known.recognises(record):
                     return known
-    raise damage[0] if is_json and damage and not some else InputError("it is not a log in any known format")
+    raise damage["first"] if is_json and damage and not some else InputError(UNKNOWN)
 
 
 def read_pieces(pieces: Sequence[Piece], options: Options, only: Set[str] | None = None) -> Found:

@@ -95,7 +95,7 @@ def _read(
             skipped += [replace(entry, line=entry.line and entry.line + before) for entry in each.skipped]
             pieces.append(replace(piece, lines_before=before))
             found.append(each)
-            _share_names(each.parts)
+            _share_copies(each.parts)
             done += piece.size
         if progress:
             progress(done, size)
@@ -113,11 +113,13 @@ def _read(
     return [part for each in found for part in each.parts], list(dict.fromkeys(skipped)), copies
 
 
-def _share_names(parts: list[Part]) -> None:
-    """Each step arrives with its own copies of its model's and tools' names: a sixth of its memory."""
+def _share_copies(parts: list[Part]) -> None:
+    """Each step arrives with its own copies of its model's and tools' names and its prefix's size."""
     for part in parts:
+        sizes: dict[int, int] = {}
         for step in part.run.steps if isinstance(part.run.steps, list) else ():
             force_setattr(step, "model", step.model and sys.intern(step.model))
+            force_setattr(step, "prefix_tokens", sizes.setdefault(step.prefix_tokens, step.prefix_tokens))
             for call in step.calls:
                 force_setattr(call, "tool", sys.intern(call.tool))
 

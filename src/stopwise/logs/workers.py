@@ -1,5 +1,6 @@
 """Where jobs run: in this process, on all cores, or on a Dask cluster. The results are the same."""
 
+import gc
 import os
 import signal
 import sys
@@ -67,6 +68,8 @@ def _serve() -> None:
             time.sleep(1)
         os._exit(1)
 
+    gc.freeze()  # so that the pages shared with the parent stay shared
+    gc.set_threshold(100_000)  # reading makes many short-lived objects and few cycles
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow, args=[os.getppid()], daemon=True).start()
 
@@ -76,7 +79,7 @@ def _cluster(address: str) -> Iterator[Map[Any, Any]]:
     try:
         distributed = import_module("distributed")
     except ImportError:
-        raise InputError("a scheduler needs the dask extra: install stopwise[dask]") from None
+        raise InputError("a scheduler needs the dask extra: in the checkout, pip install '.[dask]'") from None
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -1,7 +1,7 @@
 """Claude Code's session files."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct, field
@@ -86,19 +86,13 @@ class _Costs:
         pass
 
     def close(self) -> None:
-        if self.message is not None:
-            self.draft.add(self.step(self.message), self.message.id)
-
-    def step(self, message: _BareMessage, text: str = "", calls: Sequence[ToolCall] = ()) -> Step:
-        return Step(
-            text=text,
-            calls=calls,
-            usage=message.usage.usage() if message.usage else None,
-            model=message.model,
-            cost_usd=self.line.cost_usd,
-            claim=not calls and message.stop_reason not in UNFINISHED,
-            ended_at=unix_time(self.line.timestamp),
-        )
+        if (message := self.message) is None:
+            return
+        when = unix_time(self.line.timestamp)
+        if message.usage and (usage := message.usage.usage()):
+            self.draft.add_cost(usage, message.model, self.line.cost_usd, when, message.id)
+        else:
+            self.draft.add(Step(model=message.model, cost_usd=self.line.cost_usd, ended_at=when), message.id)
 
 
 class _Whole(_Costs):
@@ -132,9 +126,17 @@ class _Whole(_Costs):
                 conversation.hear(text, human=typed and from_a_person(text))
 
     def close(self) -> None:
-        if self.message is not None:
-            step = self.step(self.message, "\n".join(self.texts), list(self.calls.values()))
-            self.conversation.end(step, self.message.id)
+        if (message := self.message) is not None:
+            step = Step(
+                text="\n".join(self.texts),
+                calls=list(self.calls.values()),
+                usage=message.usage.usage() if message.usage else None,
+                model=message.model,
+                cost_usd=self.line.cost_usd,
+                claim=not self.calls and message.stop_reason not in UNFINISHED,
+                ended_at=unix_time(self.line.timestamp),
+            )
+            self.conversation.end(step, message.id)
             self.texts, self.calls = [], {}
         self.conversation.begin()
 
