@@ -35,6 +35,14 @@ def test_a_verified_run_needed_the_steps_up_to_its_lasting_pass(tmp_path):
     assert (run.task_id, run.workflow, run.spent) == ("t", "w", live.outcome.spent)
 
 
+def test_steps_after_a_person_s_new_instruction_were_needed(tmp_path):
+    with Policy().start(record=tmp_path) as live:
+        for turn in range(3):
+            live.observe(step(turn, claim=True, after_human=turn > 0))
+            live.verdict(Verdict.complete())
+    assert only_run(tmp_path).needed_steps == 3
+
+
 @pytest.mark.parametrize(("verdict", "resolved"), [(None, None), (Verdict.violation("no"), False)])
 def test_only_a_verdict_says_whether_a_run_was_resolved(tmp_path, verdict, resolved):
     with Policy().start(record=tmp_path) as live:

@@ -98,13 +98,15 @@ def _conclude(run: LoggedRun) -> None:
     run.claimed = bool(run.steps) and run.steps[-1].claim
 
     verdicts = [record for record in run.records if isinstance(record, Verified)]
-    last = verdicts[-1] if verdicts and verdicts[-1].step >= len(run.steps) else None
+    last = verdicts[-1] if verdicts and verdicts[-1].step >= run.spent.steps else None
     refused = last is not None and last.status is not COMPLETE and not last.fault
     if ended is None:
         run.cut_short = True
     elif ended.status is Status.VERIFIED:
-        passes = takewhile(lambda verdict: verdict.status is COMPLETE, reversed(verdicts))
-        run.resolved, run.needed_steps = True, min([len(run.steps), *(verdict.step for verdict in passes)])
+        # A person's new instruction is new work, whatever had passed before it.
+        asked_at = max((step.steps for step in run.steps if step.after_human), default=0)
+        passes = takewhile(lambda each: each.status is COMPLETE and each.step >= asked_at, reversed(verdicts))
+        run.resolved, run.needed_steps = True, min([ended.spent.steps, *(each.step for each in passes)])
     elif ended.status is Status.STOPPED:
         gave_up = refused and run.claimed and ended.rule is None and ended.error is None
         run.resolved, run.cut_short = (False, False) if gave_up else (None, True)
