@@ -1,7 +1,7 @@
 """Generates Claude Code logs of any size: python -m benchmarks.claude_code_logs FOLDER MEGABYTES [--one-file]
 
 The shape follows public session files: a line for each block of a reply, tool output logged twice, about
-11 KB a step, sub-agents in their own files, compaction, and some forks. The text is Python's own source.
+9 KB a step, sub-agents in their own files, compaction, and some forks. The text is Python's own source.
 """
 
 import argparse
