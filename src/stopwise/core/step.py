@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from math import inf
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from stopwise.core.errors import InputError
 
@@ -28,13 +28,14 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     estimated: bool = False
 
     def __post_init__(self) -> None:
-        refuse_negative(
-            "a token count",
-            self.input_tokens,
-            self.output_tokens,
-            self.cache_read_tokens,
-            self.cache_write_tokens,
-        )
+        try:  # one test for all, as this runs for every step of every log
+            fine = (
+                self.input_tokens | self.output_tokens | self.cache_read_tokens | self.cache_write_tokens
+            ) >= 0
+        except TypeError:
+            fine = False
+        if not fine:
+            refuse_negative("a token count", *structs.astuple(self))
 
     @property
     def tokens(self) -> int:
