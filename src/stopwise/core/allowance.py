@@ -77,6 +77,12 @@ class Allowance(Struct):
             for limit in policy.limits
         )
 
+    def overshoot(self, policy: PolicyData, spent: Spend) -> dict[str, float]:
+        over = (
+            (limit, (getattr(spent, limit.measure) or 0) - self.ceiling(limit)) for limit in policy.limits
+        )
+        return {limit.measure: round(amount, 10) for limit, amount in over if amount > 0}
+
     def warning(self, policy: PolicyData, spent: Spend) -> Decision | None:
         if policy.warn_at is None:
             return None

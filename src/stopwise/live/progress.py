@@ -10,7 +10,7 @@ from stopwise.core.content import as_bytes
 from stopwise.core.decision import Decision
 from stopwise.core.engine import EngineState
 from stopwise.core.events import Verified
-from stopwise.core.outcome import Status
+from stopwise.core.outcome import Outcome, Status
 from stopwise.core.routing import Routing
 from stopwise.core.tracker import Tracker
 from stopwise.core.verdict import COMPLETE, VIOLATION, Verdict
@@ -76,6 +76,21 @@ class Progress(Struct, kw_only=True):
             feedback=verdict.feedback,
         )
         return self.judged
+
+    def outcome(self, answer: Any, error: BaseException | None, **details: Any) -> Outcome:
+        status, reason = self.ending(answer, error)
+        return Outcome(
+            status=status,
+            run_id=self.run_id,
+            granted=self.engine.allowance.as_grant(),
+            shadow=self.engine.shadow,
+            reason=reason,
+            decision=None if status.finished else self.stop,
+            verdicts=tuple(self.verdicts),
+            faults=tuple(self.engine.faults),
+            error=error,
+            **{"final_answer" if status.finished else "partial": answer} | details,
+        )
 
     def ending(self, answer: Any, error: BaseException | None) -> tuple[Status, str]:
         """The only place where a run becomes `verified`."""

@@ -18,18 +18,15 @@ from stopwise.core.policy import PolicyData
 from stopwise.core.routing import Route
 from stopwise.core.signals import Signals, Spend
 from stopwise.core.step import Estimate, Step
-from stopwise.core.tracker import add_dollars
 from stopwise.core.verdict import Verdict
-from stopwise.live.family import OwnLimits
-from stopwise.live.funds import Funds
 from stopwise.live.opening import Resumed, breaker_key, open_run, open_trail
 from stopwise.live.options import INHERITED, RunOptions, refuse_unknown
 from stopwise.live.progress import Progress
+from stopwise.live.purse import Purse
 from stopwise.wire.prices import Prices
 from stopwise.wire.records import Ended
 
 CURRENT_RUN: ContextVar["Run | None"] = ContextVar("stopwise_run", default=None)
-_OWN_CALL = "own"
 
 
 def current_run() -> "Run":
@@ -73,12 +70,11 @@ class Run:
         self._lock = threading.RLock()
         self._engine = Engine(policy, state=self.progress.engine)
         self._began = time.monotonic() - self.progress.seconds
-        self._own_limits = OwnLimits(policy, self.progress, self._lock)
-        budgets = [run.options.get("budget") for run in (self, *self.ancestors)]
-        limited = [run._own_limits for run in self.ancestors if run._own_limits.limits]
-        self._funds = Funds([*limited, *filter(None, budgets)])
-        self._needs_price = self._funds.needs_price or "cost_usd" in self._own_limits.limits
-        self._only_steps_count = not (self._funds.tickets or self.ancestors or policy.closing_call) and all(
+        budgets = filter(None, (run.options.get("budget") for run in (self, *self.ancestors)))
+        self._purse: Purse = Purse(
+            policy, self.progress, self._lock, [run._purse for run in self.ancestors], budgets
+        )
+        self._only_steps_count = not (self._purse.shares or policy.closing_call) and all(
             limit.measure in ("steps", "tool_calls") for limit in policy.limits
         )
         self._cleared = False
@@ -135,30 +131,21 @@ class Run:
     def before_call(self, estimate: Estimate | None = None, *, closing: bool = False) -> Decision:
         """Ask before a model call, and reserve what it may use. `closing` asks for a stop's closing call."""
         with self._lock:
-            progress, held = self.progress, self._own_limits.ledger
-            if self._cleared and estimate is None and progress.engine.stop is None and not closing:
+            if self._cleared and estimate is None and self.progress.engine.stop is None and not closing:
                 return CONTINUE
             self._cleared = False
-            held.release(_OWN_CALL)
-            tokens = cost = progress.reserved = None
+            self._purse.release()
+            tokens = cost = None
             if estimate is not None:
                 tokens = estimate.input_tokens + estimate.max_output_tokens
-                cost = self.prices.most(estimate, progress.model)
-                if cost is None and estimate.model and self._needs_price:
+                cost = self.prices.most(estimate, self.progress.model)
+                if cost is None and estimate.model and self._purse.needs_price:
                     raise UnknownPrice.of(estimate.model, "a dollar limit")
-            spent = self.spent
-            if held.holds:  # by sub-agents
-                total = add_dollars(spent.cost_usd, held.held_cost_usd)
-                spent = structs.replace(spent, tokens=spent.tokens + held.held_tokens, cost_usd=total)
+            spent = self._purse.with_reservations(self.spent)
             ahead = CallAhead(spent=spent, tokens=tokens, cost_usd=cost, closing=closing)
             decision = self._feed(ahead, always_record=estimate is not None or closing)
-            if decision.stop:
-                return decision
-            if refusal := self._refused_above() or self._funds.reserve(tokens or 0, cost or 0.0):
+            if not decision.stop and (refusal := self._refused_above() or self._purse.reserve(tokens, cost)):
                 return self.halt("budget", refusal)
-            if tokens is not None:
-                progress.reserved = tokens, cost
-                held.hold(_OWN_CALL, tokens, cost or 0.0)
             return decision
 
     def before_tools(self, calls: Sized) -> Decision:
@@ -195,8 +182,9 @@ class Run:
                 self.before_recording(signals)
             self.trail.write(signals)
             usage, stopped_before = signals.usage, progress.stop is not None
-            refusal = self._settle(usage.tokens, signals.step_cost_usd, estimated=usage.estimated)
-            if signals.step_cost_usd is None and self._funds.needs_price:
+            refusal = self._purse.settle(usage.tokens, signals.step_cost_usd, estimated=usage.estimated)
+            refusal = refusal or self._refused_above()
+            if signals.step_cost_usd is None and self._purse.shares_dollars:
                 raise UnknownPrice.of(step.model, "a shared dollar limit")
             decision = self._answer(signals, self._engine.after_step(signals))
             if progress.engine.faults:
@@ -230,7 +218,7 @@ class Run:
         """Let a stopped run go on, with its limits raised."""
         with self._lock:
             decision = self._lift(grant)
-            self._own_limits.refresh()
+            self._purse.own.refresh()
             return decision
 
     def halt(self, rule: str, reason: str) -> Decision:
@@ -241,11 +229,7 @@ class Run:
     def call_lost(self) -> None:
         """A call ended with no usage. It may well be billed, so what was reserved for it counts as spent."""
         with self._lock:
-            if self.progress.reserved is not None:
-                tokens, cost = self.progress.reserved
-                cost = 0.0 if cost is None and self._needs_price else cost
-                self.progress.tracker.charge(tokens, cost, estimated=True)
-                self._settle(tokens, cost, estimated=True)
+            self._purse.charge_reservation()
 
     def out_of_time(self) -> None:
         """A call was cut off at the deadline, which may be that of a run above this one."""
@@ -264,29 +248,10 @@ class Run:
     def so_far(self, answer: Any = None, error: BaseException | None = None, **details: Any) -> Outcome:
         """The outcome if the run ended now. `details` are further fields of it."""
         with self._lock:
-            progress, spent = self.progress, self.spent
-            status, reason = progress.ending(answer, error)
-            allowance = progress.engine.allowance
-            over = {
-                limit.measure: round(used - allowance.ceiling(limit), 10)
-                for limit in self.policy.limits
-                if (used := getattr(spent, limit.measure) or 0) > allowance.ceiling(limit)
-            }
-            return Outcome(
-                status=status,
-                run_id=self.run_id,
-                task_id=self.options.get("task_id"),
-                spent=spent,
-                granted=allowance.as_grant(),
-                shadow=progress.engine.shadow,
-                reason=reason,
-                decision=None if status.finished else progress.stop,
-                verdicts=tuple(progress.verdicts),
-                overshoot=over | self._funds.overshoot,
-                faults=tuple(progress.engine.faults),
-                error=error,
-                **{"final_answer" if status.finished else "partial": answer} | details,
-            )
+            spent = self.spent
+            overshoot = self.progress.engine.allowance.overshoot(self.policy, spent) | self._purse.overshoot
+            known = {"task_id": self.options.get("task_id"), "spent": spent, "overshoot": overshoot}
+            return self.progress.outcome(answer, error, **known | details)
 
     def finish(self, answer: Any = None, error: BaseException | None = None, **details: Any) -> Outcome:
         """End the run. Unless it finished, the answer becomes the outcome's `partial`."""
@@ -295,7 +260,7 @@ class Run:
                 return self.outcome
             if error is not None:
                 self.call_lost()
-            self._funds.release()
+            self._purse.release()
             outcome = self.so_far(answer, error, **details)
             self._report(outcome)
             self.progress.engine.stop = Decision(
@@ -337,16 +302,6 @@ class Run:
     def _lift(self, event: Grant | HumanTurn) -> Decision:
         self.progress.stop = None
         return self._feed(event)
-
-    def _settle(self, tokens: int, cost: float | None, *, estimated: bool) -> str | None:
-        self.progress.reserved = None
-        self._own_limits.ledger.release(_OWN_CALL)
-        if self._only_steps_count:
-            return None
-        for run in self.ancestors:
-            with run._lock:
-                run.progress.tracker.charge(tokens, cost, estimated)
-        return self._funds.settle(tokens, cost or 0.0) or self._refused_above()
 
     def _refused_above(self) -> str | None:
         for run in self.ancestors:
