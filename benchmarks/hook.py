@@ -24,7 +24,7 @@ from stopwise.wire.claude_hooks import Event
 SIZES = [(10, 0), (200, 50), (1400, 500)]
 RESULT_LINES = 100
 ROUNDS = 15
-SDK_ROUNDS = {10: 12, 200: 3}
+SDK_ROUNDS = {10: 10, 200: 4}
 # As a user's would be: with bytecode cached.
 ENVIRONMENT = {
     k: v for k, v in os.environ.items() if k not in ("PYTHONDONTWRITEBYTECODE", "CLAUDE_PROJECT_DIR")
@@ -107,7 +107,7 @@ def hook_table():
         print(hook_row(*size), flush=True)
 
 
-def sdk_step_seconds(steps, guard):
+def sdk_step_seconds(steps, guard=None, hooks=None):
     """From each of the server's replies to the program's next request."""
     from tests.adapters.bench import TASK, exploring, lookup
     from tests.adapters.drivers.claude_agent_sdk import Driver
@@ -128,18 +128,29 @@ def sdk_step_seconds(steps, guard):
 
     with Timed() as server:
         server.play(TASK, *[exploring] * steps, answer())
-        assert Driver(server, guard, [lookup]).run(TASK, "async") == "42"
-    return median(later[0] - earlier[1] for earlier, later in pairwise(replied))
+        driver = Driver(server, guard, [lookup])
+        driver.options |= {"hooks": hooks, "stderr": lambda line: None}
+        assert driver.run(TASK, "stream" if hooks else "async") == "42"
+    return [later[0] - earlier[1] for earlier, later in pairwise(replied)]
 
 
 def sdk_table():
+    from claude_agent_sdk import HookMatcher
+
     from stopwise.adapters.claude_agent_sdk import Stopwise
 
-    print("| Steps | The SDK's own, a step | Added |\n|--:|--:|--:|")
+    async def idle(*_):
+        return {}
+
+    ways = {}, {"guard": Stopwise()}, {"hooks": {"PostToolBatch": [HookMatcher(hooks=[idle])]}}
+    print(
+        "| Steps | The SDK's own | Added by stopwise | Added by a hook that does nothing |\n|--:|--:|--:|--:|"
+    )
     for steps, rounds in SDK_ROUNDS.items():
-        pairs = [(sdk_step_seconds(steps, None), sdk_step_seconds(steps, Stopwise())) for _ in range(rounds)]
-        own, added = median(plain for plain, _ in pairs), median(guarded - plain for plain, guarded in pairs)
-        print(f"| {steps} | {own * 1e3:.1f} ms | {added * 1e3:+.1f} ms ({added / own:+.0%}) |", flush=True)
+        taken = [[sdk_step_seconds(steps, **way) for way in ways] for _ in range(rounds)]
+        own, *others = (median(map(min, zip(*runs, strict=True))) for runs in zip(*taken, strict=True))
+        added = [f"{(other - own) * 1e3:+.1f} ms ({other / own - 1:+.0%})" for other in others]
+        print(f"| {steps} | {own * 1e3:.1f} ms | {' | '.join(added)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -138,6 +138,13 @@ def test_hooks_that_run_at_once_let_exactly_the_limit_through(stopwise_command):
     assert (answers.count(""), sum("deny" in answer for answer in answers)) == (3, 5)
 
 
+def test_a_session_in_a_worktree_is_checked_there_and_reported_in_the_project(stopwise_command, tmp_path):
+    (tree := tmp_path / ".claude" / "worktrees" / "fix").mkdir(parents=True)
+    (tree / "flag").touch()
+    stopwise_command("hook", "run", "--check=ls flag", input=event("Stop", cwd=str(tree)), cwd=tree)
+    assert (hook("status", "s"), list(tree.iterdir())) == (0, [tree / "flag"])
+
+
 def test_a_check_does_not_outlive_its_hook(tmp_path):
     os.mkfifo(tmp_path / "alive")
     command = [

@@ -13,7 +13,7 @@ from stopwise.core.errors import InputError, StopwiseError
 from stopwise.core.rule import KINDS
 from stopwise.hook.respond import respond
 from stopwise.hook.session import HANDLERS
-from stopwise.hook.setup import FOLDER, Setup
+from stopwise.hook.setup import FOLDER, Setup, project_of
 from stopwise.wire.claude_hooks import Event
 
 # To Claude Code, a hook's exit status 2 means "block": every prompt, tool call and answer would be refused.
@@ -61,8 +61,9 @@ def _add_setup_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tests", action="append", metavar="COMMAND", help="the same, judged by the runner's JUnit report")
     add("--check-timeout", type=float, metavar="S", help="for each of them (default: 600)")
     add("--policy", metavar="FILE", help="a policy file, in place of the default loop rules")
+    add_limit = parser.add_argument_group("limits on a whole session").add_argument
     for flag, (value, about) in LIMITS.items():
-        add(f"--{flag}", type=int if value == "N" else amount, metavar=value, help=f"{about} in a session")
+        add_limit(f"--{flag}", type=int if value == "N" else amount, metavar=value, help=about)
     add("--price", action="append", metavar="MODEL=IN,OUT", help="a model's dollars per million tokens")
     add("--record", metavar="FOLDER", help=f"for the recordings (default: {FOLDER / 'runs'})")
     add("--shared", action="store_true", help="for the whole team: settings.json, and stopwise from PATH")
@@ -98,7 +99,7 @@ def _setup(args: argparse.Namespace, project: Path) -> Setup:
 def _answer(args: argparse.Namespace) -> int:
     try:
         event = Event.parse(sys.stdin.buffer.read())
-        project = Path(os.environ.get("CLAUDE_PROJECT_DIR") or event.cwd).absolute()
+        project = project_of(Path(os.environ.get("CLAUDE_PROJECT_DIR") or event.cwd).absolute())
         if args.shared and _has_personal_hook(project):
             return 0
         if answer := respond(_setup(args, project), event):
@@ -178,7 +179,7 @@ def _status(args: argparse.Namespace) -> int:
     from stopwise.hook.status import report
     from stopwise.report.text import printable
 
-    found = report(Path.cwd(), args.session)
+    found = report(project_of(Path.cwd()), args.session)
     if args.json:
         spent = msgspec.structs.asdict(found.spent)
         print(msgspec.json.encode(msgspec.structs.asdict(found) | {"spent": spent}).decode())

@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     from stopwise.verify import Verifier
 
 FOLDER = Path(".claude", "stopwise")
+WORKTREES = Path(".claude", "worktrees")
+
+
+def project_of(folder: Path) -> Path:
+    """A worktree's sessions belong to the project above it, and their recordings outlive the worktree."""
+    return folder.parents[2] if folder.parent.parts[-2:] == WORKTREES.parts else folder
 
 
 class Setup(Struct, frozen=True, kw_only=True):
@@ -46,7 +52,7 @@ class Setup(Struct, frozen=True, kw_only=True):
 
         from stopwise.verify import Command, Tests
 
-        worktrees = self.project / ".claude" / "worktrees"
+        worktrees = self.project / WORKTREES
         tree = next((p for p in (Path(cwd), *Path(cwd).parents) if p.parent == worktrees), self.project)
         verifiers: list[Verifier] = [
             kind(command, cwd=tree, timeout=self.check_seconds)
