@@ -7,15 +7,16 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Job = Callable[[], None]
 
+SIGNAL_SECONDS = 0.2
 STILL_RUNNING = "a sync call cannot be cancelled, and was left running"
 
-_waiting_caller: ContextVar[tuple[asyncio.AbstractEventLoop, SimpleQueue[Job | None]]] = ContextVar("caller")
+_waiting_caller: ContextVar[tuple[asyncio.AbstractEventLoop, SimpleQueue[Job]]] = ContextVar("caller")
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -68,7 +69,7 @@ def _off_loop(function: Callable[..., T], arguments: tuple[Any, ...], timed: boo
 
 def run_sync(work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine on a thread of its own, so that this works inside a running event loop too."""
-    jobs: SimpleQueue[Job | None] = SimpleQueue()
+    jobs: SimpleQueue[Job] = SimpleQueue()
     result: Future[T] = Future()
     started: Future[asyncio.Task[Any]] = Future()
 
@@ -80,12 +81,13 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
         except BaseException as error:
             result.set_exception(error)
         finally:
-            jobs.put(None)
+            jobs.put(lambda: None)
 
     threading.Thread(target=copy_context().run, args=(asyncio.run, main()), daemon=True).start()
     try:
-        for job in iter(jobs.get, None):
-            job()
+        while not result.done():
+            with suppress(Empty):  # the time-out lets a signal that reached another thread be handled
+                jobs.get(timeout=SIGNAL_SECONDS)()
     except BaseException:  # Ctrl-C: let the work record how it ended and end its subprocesses
         with suppress(RuntimeError):
             started.result().get_loop().call_soon_threadsafe(started.result().cancel)

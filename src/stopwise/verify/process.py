@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import signal
+import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from stopwise.wire.files import StrPath
 
 # Runners put their summary last, and this is about a thousand tokens of it.
 OUTPUT_TAIL_BYTES = 4000
+POLL_SECONDS = 0.01
 
 Argv = str | Sequence[StrPath]
 
@@ -71,25 +73,27 @@ async def run_process(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) ->
     """The exit status and the end of the output. Cancelling this ends the process and its children."""
     # A file rather than a pipe: it cannot fill memory, and a lingering child cannot hold it open.
     with tempfile.TemporaryFile() as output:
-        process = await asyncio.create_subprocess_exec(
-            *argv,
+        # Not asyncio's subprocesses: a cancellation while one is starting leaves its children running.
+        process = subprocess.Popen(
+            argv,
             cwd=cwd,
             env={**os.environ, **env},
-            stdin=asyncio.subprocess.DEVNULL,
+            stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             start_new_session=True,
         )
         try:
-            status = await process.wait()
+            while (status := process.poll()) is None:
+                await asyncio.sleep(POLL_SECONDS)
         finally:
             _end_family(process)
-            await process.wait()
+            process.wait()
         output.seek(max(output.seek(0, os.SEEK_END) - OUTPUT_TAIL_BYTES, 0))
         return status, output.read().decode(errors="replace").strip()
 
 
-def _end_family(process: asyncio.subprocess.Process) -> None:
+def _end_family(process: subprocess.Popen[bytes]) -> None:
     if process.returncode is None:
         import psutil
 
