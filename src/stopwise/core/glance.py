@@ -38,7 +38,7 @@ _SEARCH_TOOL = re.compile(rb"(?<!re)search|retriev")
 _LOOKUP_TOOL = re.compile(rb"query|look_?up|find|grep|(?<![a-z])ask")
 _SEARCH_COMMAND = re.compile(rb'(?:\{"\w+":")?(?:grep|rg|find) ')
 # A model can put anything where a tool's name belongs, and names are recorded.
-_TOOL_NAME = re.compile(r"[\w.:/@-]{1,128}(?: [\w.-]{1,32}){0,4}")
+_TOOL_NAME = re.compile(r"""[^\s"'{=]{0,128}(?: [^\s"'{=]{1,32}){0,5}""")
 
 
 class Tool(NamedTuple):
