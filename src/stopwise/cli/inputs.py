@@ -65,11 +65,21 @@ def _prices_in(path: str) -> dict[str, Price]:
         table = msgspec.json.decode(text) if text.lstrip().startswith("{") else tomllib.loads(text)
         if not table:
             raise InputError("it holds no prices")
-        return Prices(table.get("prices", table)).own
+        return Prices(dict(_by_model(table.get("prices", table)))).own
     except (InputError, OSError) as error:
         raise InputError(cause_of(error), path) from None
     except (ValueError, AttributeError, RecursionError) as error:
         raise InputError(f"it is not a TOML or JSON table of prices: {error}", path) from None
+
+
+def _by_model(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML takes the dot in an unquoted `[gpt-4.1]` for a table within a table."""
+    for name, given in table.items():
+        entries = given if isinstance(given, dict) else {}
+        inner = {key: value for key, value in entries.items() if isinstance(value, dict)}
+        yield from _by_model(inner, f"{prefix}{name}.")
+        if not inner or len(inner) < len(entries):
+            yield prefix + name, {key: entries[key] for key in entries.keys() - inner} or given
 
 
 def _price(text: str) -> tuple[str, Price]:

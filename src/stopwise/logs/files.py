@@ -168,7 +168,10 @@ def _remote(url: str) -> list[LogFile]:
         found: dict[str, Any] = {}
         for match in [path] if system.exists(path) else system.glob(path):
             found |= system.find(match, detail=True) if system.isdir(match) else {match: system.info(match)}
-    except Exception as error:  # each file system has errors of its own, and may need a package
+    except ImportError as error:
+        needed = "pip install aiohttp requests" if url.startswith("http") else error
+        raise InputError(f"reading it needs another package: {needed}", url) from None
+    except Exception as error:  # each file system has errors of its own
         raise InputError(f"cannot be listed: {error}", url) from None
     if not found:
         raise InputError("no such file or folder", url)

@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 from stopwise.core.signals import Signals
 from stopwise.logs.draft import Part
+from stopwise.logs.overlap import Recorded, with_trial_results, without_trial_sources
 from stopwise.logs.run import LoggedRun
 from stopwise.logs.spending import Spending
 from stopwise.logs.totals import keep_only, recount
@@ -17,7 +18,9 @@ MOST_GENERATIONS = 100
 
 def join(parts: list[Part]) -> tuple[list[LoggedRun], int]:
     """The runs, and the number of those that were given more than once."""
-    distinct = _without_replayed_calls(without_copies(_without_exports(parts)))
+    parts = with_trial_results(parts)
+    distinct = without_copies(without_trial_sources(_without_exports(parts)))
+    distinct = _without_recorded_calls(_without_replayed_calls(distinct))
     children = _adopt(distinct)
     runs = [part.run for part in distinct if id(part.run) not in children]
     taken: Counter[str] = Counter()
@@ -82,18 +85,31 @@ def _without_replayed_calls(parts: list[Part]) -> list[Part]:
     emptied = set()
     for part in sorted(parts, key=age):
         keys = memoryview(part.call_keys).cast("Q").tolist()
-        if not part.original and not counted.isdisjoint(keys):
-            own = [key not in counted for key in keys]
-            if any(own):
-                _keep_own(part.run, own)
-            else:
-                emptied.add(id(part))
+        repeats = not part.original and not counted.isdisjoint(keys)
+        if repeats and not _keep_own(part.run, [key not in counted for key in keys]):
+            emptied.add(id(part))
         counted.update(keys)
         counted.discard(0)
     return [part for part in parts if id(part) not in emptied]
 
 
-def _keep_own(run: LoggedRun, own: list[bool]) -> None:
+def _without_recorded_calls(parts: list[Part]) -> list[Part]:
+    """A guarded run may also have left a trace or a session file."""
+    recordings = [part.run for part in parts if part.run.records]
+    if len(recordings) in (0, len(parts)):
+        return parts
+    recorded = Recorded(recordings)
+    return [
+        part
+        for part in parts
+        if part.run.records or _keep_own(part.run, [not recorded.holds(step) for step in part.run.steps])
+    ]
+
+
+def _keep_own(run: LoggedRun, own: list[bool]) -> bool:
+    """False if the run had steps, and none is its own."""
+    if all(own) or not any(own):
+        return all(own)
     steps, first = run.steps, own.index(True)
     if isinstance(steps, Spending):
         run.started_at = max([run.started_at or 0, *steps.column("ended_at")[:first]]) or None
@@ -102,6 +118,7 @@ def _keep_own(run: LoggedRun, own: list[bool]) -> None:
     else:
         run.started_at = max([run.started_at or 0, *(step.ended_at or 0 for step in steps[:first])]) or None
         keep_only(run, own)
+    return True
 
 
 def _adopt(parts: list[Part]) -> set[int]:

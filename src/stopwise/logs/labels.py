@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from stopwise.core.errors import InputError
+from stopwise.core.outcome import Status
 from stopwise.logs.csv_rows import column_name, csv_rows
 from stopwise.logs.files import LogFile
 from stopwise.logs.json_records import Records
 from stopwise.logs.run import LoggedRun, Logs, Skipped
 from stopwise.logs.source import cause_of
+from stopwise.wire.records import Ended
 
 _YES = ("true", "yes", "1", "1.0", "1,0", "y", "t", "pass", "passed", "resolved", "success")
 _NO = ("false", "no", "0", "0.0", "0,0", "n", "f", "fail", "failed", "unresolved", "failure")
@@ -115,7 +117,9 @@ def apply_score(logs: Logs, score: str) -> None:
 
 
 def _resolve(run: LoggedRun, resolved: bool | None) -> None:
-    # A run that was cut short might have succeeded later.
-    if resolved or (resolved is False and not run.cut_short):
+    # A run that was cut short might have succeeded later, unless it ended in an error of its own.
+    end = run.records[-1] if run.records else None
+    raised = isinstance(end, Ended) and end.status is Status.FAILED
+    if resolved or (resolved is False and (raised or not run.cut_short)):
         run.resolved = resolved
         run.needed_steps = run.needed_steps if resolved else None

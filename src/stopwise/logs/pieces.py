@@ -18,6 +18,8 @@ from stopwise.logs.source import Format, Options, Piece, Source, cause_of
 
 # Summaries and other notes can come before the first record that shows a file's format.
 RECORDS_TRIED = 1000
+# A log of calls can open with a request on a line of its own, or with calls that failed.
+RECORDS_TRIED_FOR_BETTER = 10
 HEAD_BYTES = 2**14
 UNKNOWN = "it is not a log in any known format"
 
@@ -57,18 +59,24 @@ def recognise(file: LogFile) -> Format:
                 return known
         if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
             raise InputError("it is in UTF-16; save it as UTF-8")
+        if head.startswith((b"\n", b"\0")) and b"\n\x0cservice.name\x12" in head:
+            raise InputError("it is binary OTLP; set the file exporter's format to json")
         if not is_json and b"\n{" not in head:
             raise InputError(UNKNOWN)
         records = Records(
             dict[str, Any], lambda cause, line: damage.setdefault("first", InputError(cause, line=line))
         )
-        some = False
-        for record in islice(records.of(stream), RECORDS_TRIED):
-            some = True
-            for known in FORMATS:
-                if known.recognises and known.recognises(record):
-                    return known
-    raise damage["first"] if is_json and damage and not some else InputError(UNKNOWN)
+        tried, fallback = 0, None
+        for tried, record in enumerate(islice(records.of(stream), RECORDS_TRIED), 1):
+            fits = next((known for known in FORMATS if known.recognises and known.recognises(record)), None)
+            if fits and not (fits.unsure and fits.unsure(record)):
+                return fits
+            fallback = fallback or fits
+            if fallback and tried >= RECORDS_TRIED_FOR_BETTER:
+                break
+    if fallback:
+        return fallback
+    raise damage["first"] if is_json and damage and not tried else InputError(UNKNOWN)
 
 
 def read_pieces(pieces: Sequence[Piece], options: Options, only: Set[str] | None = None) -> Found:

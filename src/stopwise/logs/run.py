@@ -31,7 +31,9 @@ class LoggedRun(Struct, kw_only=True):
     scores: dict[str, float] = {}
     """The log's own scores, by name."""
     cut_short: bool = False
-    """A stopwise policy stopped it, or its process was killed, so what it would have come to is unknown."""
+    """A stopwise policy stopped it, or it crashed, so what it would have come to is unknown."""
+    other_calls: int = 0
+    """Calls in its trace that are no steps: embeddings, and attempts that failed without usage."""
     records: list[Record] = []
     """For a stopwise recording, all its lines in order, the steps among them. Empty for imported logs."""
 

@@ -28,6 +28,8 @@ class Format(Struct, frozen=True, kw_only=True):
     """Yields each run as soon as it is complete."""
     recognises: Callable[[dict[str, Any]], bool] | None = None
     """For JSON: whether a record, one of a file's first, is of this format."""
+    unsure: Callable[[dict[str, Any]], bool] | None = None
+    """Whether other formats have such a record too, so that the next few must show none of those."""
     opens: Callable[[bytes], bool] | None = None
     """For anything else: whether a file that begins with these bytes is of this format."""
     run_on_line: Callable[[bytes], str | None] | None = None

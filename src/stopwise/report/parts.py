@@ -49,6 +49,10 @@ def input_notes(logs: Logs) -> list[str]:
         notes.append(f"Skipped {len(logs.skipped) - MOST_NAMED:,} more; --json lists them all.")
     if logs.duplicates:
         notes.append(f"Given more than once, and counted once: {figures.counted(logs.duplicates, 'run')}.")
+    if other_calls := sum(member.other_calls for run in logs.runs for member in run.family()):
+        notes.append(
+            f"Not counted, as embeddings or failed attempts: {figures.counted(other_calls, 'call')}."
+        )
     if unmatched := logs.unmatched_labels:
         notes.append(f"No run matches {figures.counted(len(unmatched), 'label')}: {some_of(unmatched)}.")
     unknown = [run for run in logs.runs if run.resolved is None]

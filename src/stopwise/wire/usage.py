@@ -1,8 +1,9 @@
 """Token counts as providers report them."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert
 
 from stopwise.core.step import Usage
 
@@ -17,7 +18,16 @@ def reported(
     """No call has an empty input, so 0, which some proxies send, means unknown. So does a missing output."""
     if not sent:
         return None
+    if read + written > sent:  # what cannot be within the input was counted beside it
+        sent += read + written
     return Usage(sent, output or 0, read, written, hour if hour < written else written, output is None)
+
+
+def cost_beside(record: Mapping[str, object]) -> float | None:
+    """The dollars that a program wrote next to a call or a conversation. 0 stands for an unknown price."""
+    costs = (record.get(name) for name in ("cost_usd", "total_cost_usd", "response_cost"))
+    cost: float | None = convert(next(filter(None, costs), None), Dollars, strict=False)
+    return cost
 
 
 def output_with_reasoning(output: int, reasoning: int | None, beyond_input: int = 0) -> int:
@@ -65,6 +75,7 @@ class AnyUsage(AnthropicUsage, gc=False):
     completion_tokens: Count = None
     total_tokens: Count = None
     reasoning_tokens: Count = None
+    thinking_tokens: Count = None
     prompt_cache_hit_tokens: Count = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
@@ -85,7 +96,7 @@ class AnyUsage(AnthropicUsage, gc=False):
         cache = self.prompt_tokens_details or self.input_tokens_details or _NO_DETAILS
         thought = self.completion_tokens_details or self.output_tokens_details or _NO_DETAILS
         output = self.output_tokens if self.completion_tokens is None else self.completion_tokens
-        reasoning = thought.reasoning_tokens or self.reasoning_tokens
+        reasoning = thought.reasoning_tokens or self.reasoning_tokens or self.thinking_tokens
         beyond_input = 0 if cached_apart else (self.total_tokens or 0) - sent
         output = output_with_reasoning(output or 0, reasoning, beyond_input) or output
         read = cache.cached_tokens or self.cache_read_input_tokens or self.prompt_cache_hit_tokens or 0

@@ -12,9 +12,10 @@ from stopwise.core.step import Step
 from stopwise.logs.conversation import Conversation
 from stopwise.logs.draft import Draft, unix_time
 from stopwise.logs.source import Format, Source
-from stopwise.logs.streams import Stream, is_event
-from stopwise.wire.messages import Content, Message, text_in
+from stopwise.logs.streams import Stream, is_chunk, is_event
+from stopwise.wire.messages import Content, Message, parsed, text_in
 from stopwise.wire.responses import Response
+from stopwise.wire.usage import cost_beside
 
 RUN_IDS = ("run_id", "session_id", "conversation_id", "trace_id", "task_id")
 
@@ -52,9 +53,20 @@ def _is_response(body: Any) -> bool:
 
 
 def _body(record: dict[str, Any], name: str) -> Any:
-    """Batch results and HTTP logs keep it one level further down."""
-    found = record.get(name)
-    return found.get("body", found) if isinstance(found, dict) else found
+    """Batch results and HTTP logs keep it one level further down, or as text."""
+    found = parsed(record.get(name))
+    return parsed(found.get("body", found)) if isinstance(found, dict) else found
+
+
+def _response_in(record: dict[str, Any]) -> dict[str, Any] | None:
+    result = record.get("result")  # of an Anthropic batch
+    bodies = record, _body(record, "response"), result.get("message") if isinstance(result, dict) else None
+    return next(filter(_is_response, bodies), None)
+
+
+def _is_request(record: dict[str, Any]) -> bool:
+    asks = isinstance(record.get("messages"), list) or "input" in record or "request" in record
+    return asks and record.keys().isdisjoint(("response", "error"))
 
 
 def _mark(step: Step) -> str:
@@ -75,12 +87,14 @@ class _Threads:
         self.by_id: dict[str | None, _Thread] = {}
         """By the id of a response or the mark of a tool call, which need no opening to be sure."""
         self.seen: set[str] = set()
+        self.request: dict[str, Any] = {}
+        """One on a line of its own, which the next response answers."""
 
     def take(self, record: dict[str, Any], body: dict[str, Any]) -> None:
         response = convert(body, Response, strict=False)
-        request = convert(
-            _body(record, "request") or ({} if record is body else record), _Request, strict=False
-        )
+        asked = _body(record, "request") or ({} if record is body else record)
+        request = convert(self.request | asked, _Request, strict=False)
+        record, self.request = self.request | record, {}
         history = request.history()
         name = next((str(record[key]) for key in RUN_IDS if record.get(key) is not None), None)
         first = next((message.text() for message in history if message.role == "user"), "")
@@ -109,9 +123,8 @@ class _Threads:
         conversation.compacted = len(history) < thread.sent and not request.previous_response_id
         thread.sent = len(history)
         when = unix_time(record.get("timestamp") or response.created or response.created_at)
-        conversation.reply(
-            replace(step, model=step.model or request.model, ended_at=when), response.id and call
-        )
+        model, cost = step.model or request.model, step.cost_usd or cost_beside(record)
+        conversation.reply(replace(step, model=model, cost_usd=cost, ended_at=when), response.id and call)
         self.by_reply.setdefault((thread.opening, mark), []).append(thread)
         self.by_id[response.id] = self.by_id[mark if step.calls else None] = thread
 
@@ -136,16 +149,24 @@ def read(source: Source) -> Iterator[Draft]:
     threads, stream = _Threads(source), Stream()
     for record in source.records(dict[str, Any]):
         with source.skipping():
-            if is_event(record):
+            if is_event(record) or is_chunk(record):
                 if (body := stream.take(record)) is not None:
                     threads.take({}, body)
-            elif _is_response(body := record if _is_response(record) else _body(record, "response")):
+            elif (body := _response_in(record)) is not None:
                 threads.take(record, body)
+            elif _is_request(record):
+                for body in stream.unended():
+                    threads.take({}, body)
+                if threads.request:
+                    source.skip("the request before this one has no response")
+                threads.request = record | (_body(record, "request") or {})
             else:
                 source.skip("the record holds no response, as when a call has failed")
-    if stream.message is not None:
+    for body in stream.unended():
         with source.skipping():
-            threads.take({}, stream.message)
+            threads.take({}, body)
+    if threads.request:
+        source.skip("the last request has no response")
     for thread in threads.all:
         thread.conversation.close()
         yield thread.draft
@@ -154,9 +175,7 @@ def read(source: Source) -> Iterator[Draft]:
 FORMAT = Format(
     name="OpenAI or Anthropic calls",
     recognises=lambda record: (
-        _is_response(record)
-        or _is_response(_body(record, "response"))
-        or record.get("type") == "message_start"
+        _response_in(record) is not None or record.get("type") == "message_start" or is_chunk(record)
     ),
     read=read,
 )

@@ -13,6 +13,7 @@ from stopwise.core.step import Step, ToolCall, Usage
 from stopwise.logs.conversation import Conversation, from_a_person
 from stopwise.logs.draft import Draft, unix_time
 from stopwise.logs.files import stem_of
+from stopwise.logs.sharing import with_run_totals
 from stopwise.logs.source import Format, Source
 from stopwise.wire.messages import Content, Result, parsed, result_of, text_in
 from stopwise.wire.usage import Count, Dollars, output_with_reasoning, reported
@@ -21,6 +22,7 @@ _CONTINUATION = re.compile(r"-cont-(\d{1,6})$")
 
 
 class _Extra(Struct):
+    cache_read_input_tokens: Count = None
     cache_creation_input_tokens: Count = None
     reasoning_tokens: Count = None
     continuation_index: int | None = None
@@ -37,10 +39,18 @@ class _Metrics(Struct):
     def usage(self) -> Usage | None:
         extra = self.extra or _Extra()
         output = output_with_reasoning(self.completion_tokens or 0, extra.reasoning_tokens)
-        written = extra.cache_creation_input_tokens or 0
-        return reported(
-            self.prompt_tokens, output or self.completion_tokens, self.cached_tokens or 0, written
-        )
+        read, written = self.cached_tokens or extra.cache_read_input_tokens, extra.cache_creation_input_tokens
+        return reported(self.prompt_tokens, output or self.completion_tokens, read or 0, written or 0)
+
+
+class _Totals(Struct):
+    total_prompt_tokens: Count = None
+    total_completion_tokens: Count = None
+    total_cached_tokens: Count = None
+    total_cost_usd: Dollars = None
+
+    def usage(self) -> Usage | None:
+        return reported(self.total_prompt_tokens, self.total_completion_tokens, self.total_cached_tokens or 0)
 
 
 class _Call(Struct):
@@ -62,7 +72,7 @@ class _Result(Struct):
 
 
 class _Observation(Struct):
-    results: list[_Result] = []
+    results: list[_Result] | None = None
 
 
 class _Step(Struct):
@@ -77,6 +87,10 @@ class _Step(Struct):
     is_copied_context: bool | None = None
     extra: _Extra | None = None
 
+    @property
+    def results(self) -> list[_Result]:
+        return (self.observation and self.observation.results) or []
+
 
 class _Agent(Struct):
     name: str | None = None
@@ -89,6 +103,7 @@ class _Trajectory(Struct):
     session_id: str | None = None
     trajectory_id: str | None = None
     agent: _Agent = field(default_factory=_Agent)
+    final_metrics: _Totals | None = None
     continued_trajectory_ref: str | None = None
     subagent_trajectories: list["_Trajectory"] | None = None
 
@@ -132,7 +147,7 @@ def _runs(source: Source, draft: Draft, trajectories: list[_Trajectory]) -> Iter
                 continue
             draft.run.started_at = draft.run.started_at or unix_time(logged.timestamp)
             _follow(conversation, logged, trajectory.agent)
-            for result in logged.observation.results if logged.observation else ():
+            for result in logged.results:
                 for ref in result.subagent_trajectory_ref or ():
                     names = [ref.trajectory_path and _file_key(source, ref.trajectory_path)]
                     names += [ref.trajectory_id or ref.session_id]
@@ -145,6 +160,12 @@ def _runs(source: Source, draft: Draft, trajectories: list[_Trajectory]) -> Iter
             child.parent_id = parent
             yield from _runs(source, child, [nested])
     conversation.close()
+    whole, *later = trajectories
+    # The totals of a run with sub-agents or further files may or may not include those.
+    if (totals := whole.final_metrics) and not (later or draft.child_ids or whole.subagent_trajectories):
+        steps = with_run_totals(
+            steps, source.prices.cost, usage=totals.usage(), cost_usd=totals.total_cost_usd
+        )
     draft.extend(steps)
     yield draft
 
@@ -155,8 +176,7 @@ def _file_key(source: Source, path: str) -> str:
 
 def _follow(conversation: Conversation, logged: _Step, agent: _Agent) -> None:
     text = text_in(logged.message)
-    observed = logged.observation.results if logged.observation else []
-    results = [Result(each.source_call_id, result_of(each.content)) for each in observed]
+    results = [Result(each.source_call_id, result_of(each.content)) for each in logged.results]
     if logged.source.strip().lower() in ("user", "system") or logged.llm_call_count == 0:
         conversation.hear(text, human=logged.source == "user" and from_a_person(text))
         for result in results:

@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import convert
+from msgspec import convert, structs
 
 from stopwise.core.step import Step
 from stopwise.logs.conversation import Conversation
 from stopwise.logs.draft import Draft, unix_time
+from stopwise.logs.sharing import with_run_totals
 from stopwise.logs.source import Format, Source
 from stopwise.wire.messages import Content, Message, text_in
 from stopwise.wire.responses import Response
-from stopwise.wire.usage import AnyUsage
+from stopwise.wire.usage import AnyUsage, cost_beside
 
-_LISTS = ("messages", "traj", "trajectory", "conversation", "history", "input")
+_LISTS = ("messages", "traj", "trajectory", "conversation", "history", "input", "items")
 _IDS = ("run_id", "id", "session_id", "conversation_id", "instance_id")
 
 
@@ -24,6 +25,15 @@ class _Logged(Message):
     usage: AnyUsage | None = None
     stop_reason: str | None = None
     timestamp: Any = None
+    extra: Any = None
+
+    def response(self, model: str | None) -> Response:
+        """Or they keep the whole response there."""
+        whole = self.extra.get("response") if isinstance(self.extra, dict) else None
+        if isinstance(whole, dict):
+            kept = convert(whole, Response, strict=False)
+            return structs.replace(kept, model=kept.model or self.model or model)
+        return Response(model=self.model or model, usage=self.usage, stop_reason=self.stop_reason)
 
 
 def _is_message(item: Any) -> bool:
@@ -85,16 +95,20 @@ def _run(source: Source, record: dict[str, Any], messages: list[_Logged]) -> Dra
     conversation.hear(text_in(system))
     for said in conversation.replies(messages):
         last = said[-1]
-        model = last.model or named.get("model")
-        conversation.reply(Response(model=model, usage=last.usage, stop_reason=last.stop_reason).step(said))
+        conversation.reply(last.response(named.get("model")).step(said))
         conversation.amend(ended_at=unix_time(last.timestamp))
     conversation.close()
-    draft.extend(steps)
+    total = (
+        convert(record["usage"], AnyUsage, strict=False) if isinstance(record.get("usage"), dict) else None
+    )
+    usage, cost = total.usage() if total else None, cost_beside(record) or (total.cost_usd if total else None)
+    draft.extend(with_run_totals(steps, source.prices.cost, usage=usage, cost_usd=cost))
     return draft
 
 
 FORMAT = Format(
     name="OpenAI or Anthropic messages",
     recognises=lambda record: _is_message(record) or _messages_in(record) is not None,
+    unsure=lambda record: not _is_message(record),
     read=read,
 )

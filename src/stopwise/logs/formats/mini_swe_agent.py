@@ -9,6 +9,7 @@ from msgspec import Struct, convert, field
 from stopwise.core.step import Step, ToolCall
 from stopwise.logs.conversation import Conversation
 from stopwise.logs.draft import Draft, unix_time
+from stopwise.logs.sharing import with_run_totals
 from stopwise.logs.source import Format, Source
 from stopwise.wire.messages import Message, Result
 from stopwise.wire.responses import Response
@@ -42,7 +43,12 @@ class _Config(Struct):
     model: _Model = field(default_factory=_Model)
 
 
+class _Stats(Struct):
+    instance_cost: Dollars = None
+
+
 class _Info(Struct):
+    model_stats: _Stats | None = None
     exit_status: str | None = None
     config: _Config = field(default_factory=_Config)
 
@@ -59,7 +65,10 @@ def read(source: Source) -> Iterator[Draft]:
         if trajectory.info.exit_status:
             draft.run.claimed = trajectory.info.exit_status == "Submitted"
         with source.skipping():
-            draft.extend(_steps(trajectory, claimed=bool(draft.run.claimed)))
+            steps, stats = _steps(trajectory, claimed=bool(draft.run.claimed)), trajectory.info.model_stats
+            draft.extend(
+                with_run_totals(steps, source.prices.cost, cost_usd=(stats or _Stats()).instance_cost)
+            )
             yield draft
 
 

@@ -112,6 +112,8 @@ def _conclude(run: LoggedRun) -> None:
         run.resolved, run.cut_short = (False, False) if gave_up else (None, True)
     elif ended.status is Status.VIOLATED or refused:
         run.resolved = False
+    elif ended.status is Status.FAILED:  # left out as unlabelled, crashes would raise the resolution rate
+        run.cut_short = True
 
 
 def _price_the_rest(run: LoggedRun, prices: Prices) -> None:

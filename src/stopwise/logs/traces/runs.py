@@ -106,6 +106,10 @@ def _describe(draft: Draft, ordered: list[Span]) -> None:
     run.task_id = next(filter(None, tasks), "")
     run.workflow = next((span.workflow for span in ordered if span.workflow), None)
     run.cut_short = any(span.cut_short for span in ordered)
+    run.other_calls = sum(
+        bool(span.model if span.no_call else span.kind is Kind.MODEL and span.error and not span.usage)
+        for span in ordered
+    )
     scored = [span for span in reversed(ordered) if span.scores]
     for span in sorted(scored, key=lambda span: (span.parent_id is None, span.ended_at or 0)):
         run.scores |= span.scores or {}
