@@ -1,5 +1,7 @@
 """What the adapters' tests share."""
 
+import random
+
 import msgspec
 import pytest
 
@@ -77,6 +79,11 @@ def is_42(state):
         return Verdict.incomplete("")
     right = state.answer in ("42", Report(total=42), {"total": 42})
     return Verdict.complete() if right else Verdict.incomplete("wrong", "Count them again.")
+
+
+def picture(seed):
+    """As text, it would be 100,000 tokens."""
+    return random.Random(seed).randbytes(300_000)
 
 
 def records(path):

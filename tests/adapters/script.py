@@ -74,5 +74,5 @@ class Request:
 
 def text_of(content):
     if isinstance(content, list):
-        return "".join(part.get("text", "") for part in content)
+        return "".join(part.get("text", "[image]" * ("image_url" in part)) for part in content)
     return content or ""

@@ -1,7 +1,7 @@
 import pytest
 from google.adk.agents import Agent, LoopAgent, ParallelAgent, SequentialAgent
 from google.adk.runners import InMemoryRunner
-from google.adk.tools import FunctionTool
+from google.adk.tools import AgentTool, FunctionTool
 from google.genai import types
 
 from stopwise import MaxSteps, Policy, RunStopped
@@ -9,6 +9,7 @@ from stopwise.adapters import watch
 from stopwise.adapters.google_adk import Stopwise
 from stopwise.adapters.guard import Unsupported
 from tests.adapters.bench import TASK, is_42, lookup
+from tests.adapters.driver import Report
 from tests.adapters.drivers.google_adk import Driver
 from tests.adapters.script import Reply, answer, calls
 
@@ -97,3 +98,11 @@ def test_a_wait_for_approval_is_neither_an_error_nor_an_answer(server):
 def test_model_objects_for_a_router_are_refused(server):
     with pytest.raises(Unsupported, match="routes by name"):
         Stopwise(models={"small": Driver.model(server, "small")})
+
+
+def test_a_stopped_sub_agent_with_a_typed_output_does_not_take_its_parent_down(server):
+    server.play("Count the beavers.", calls("dam"))
+    requests = server.play(TASK, Reply(calls=[("helper", {"request": "Count the beavers."})]), answer())
+    parent = agent(server, tools=[AgentTool(agent(server, "helper", output_schema=Report))])
+    assert finals(Stopwise(Policy(MaxSteps(2))), parent) == ["42"]
+    assert "its limit of 2 steps" in requests[1].text

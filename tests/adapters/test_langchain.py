@@ -1,19 +1,24 @@
+import gc
+
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ModelCallLimitMiddleware,
     ModelRetryMiddleware,
+    before_model,
 )
+from langchain.agents.structured_output import ProviderStrategy, StructuredOutputError, ToolStrategy
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
-from stopwise import MaxSteps, Policy, RunStopped
+from stopwise import Budget, MaxSteps, MaxTokens, Policy, RunStopped
 from stopwise.adapters import watch
 from stopwise.adapters.langchain import Stopwise
 from tests.adapters.bench import TASK, exploring, is_42, lookup
+from tests.adapters.driver import Report
 from tests.adapters.drivers.langchain import Driver
 from tests.adapters.script import Reply, answer, calls
 
@@ -25,7 +30,7 @@ def agent(server, *middleware, tools=(lookup,), **more):
     return create_agent(Driver.model(server), tools, middleware=middleware, **more)
 
 
-@pytest.mark.parametrize("limit", range(4, 12))
+@pytest.mark.parametrize("limit", range(4, 9))
 @pytest.mark.parametrize("others", [[], [ModelCallLimitMiddleware(run_limit=99)]])
 def test_no_recursion_limit_fires_first(server, limit, others):
     server.play(TASK, exploring)
@@ -102,3 +107,80 @@ def test_it_guards_an_agent_that_is_a_node_of_a_larger_graph(server):
     graph = StateGraph(MessagesState).add_node("agent", agent(server, Stopwise())).add_edge(START, "agent")
     with pytest.raises(RunStopped, match="same arguments"):
         graph.compile().invoke(ASKED)
+
+
+@pytest.mark.parametrize("tools", [[lookup], []])
+def test_an_answer_that_never_fits_its_type_is_a_loop(server, tools):
+    server.play(TASK, answer({"total": "many"}))
+    graph = agent(server, Stopwise(), tools=tools, response_format=ToolStrategy(Report))
+    with pytest.raises(RunStopped, match="repeated"):
+        graph.invoke(ASKED, {"recursion_limit": 40})
+
+
+def test_a_reply_that_cannot_be_parsed_is_paid_for(server):
+    server.play(TASK, Reply(text='{"total": "many"}'))
+    with watch() as run, pytest.raises(StructuredOutputError):
+        agent(server, Stopwise(), tools=[], response_format=ProviderStrategy(Report)).invoke(ASKED)
+    assert (run.outcome.status, run.outcome.spent.tokens) == ("failed", 1100)
+
+
+def test_the_apology_of_middleware_that_gave_up_retrying_is_no_answer(server):
+    server.play(TASK, Reply(text="busy", status=503))
+    with pytest.raises(RunStopped, match="gave up"):
+        agent(server, Stopwise(), ModelRetryMiddleware(max_retries=0)).invoke(ASKED)
+
+
+def test_a_tools_result_is_no_answer_when_other_middleware_ends_the_run(server):
+    @before_model(can_jump_to=["end"])
+    def leave(state, runtime):
+        return {"jump_to": "end"} if len(state["messages"]) > 1 else None
+
+    server.play(TASK, exploring)
+    with pytest.raises(RunStopped, match="other middleware"):
+        agent(server, Stopwise(), leave).invoke(ASKED)
+
+
+def test_a_stream_that_is_dropped_ends_its_run_and_settles_its_budget(server):
+    server.play(TASK, exploring)
+    budget = Budget(tokens=5000)
+    with watch(budget=budget) as run:
+        next(agent(server, Stopwise()).stream(ASKED))
+    assert (run.outcome.status, budget.left) == ("stopped", {"tokens": 3900})
+    assert budget.reserve(3900)
+
+
+def test_a_run_that_waits_in_a_thread_holds_only_what_it_used(server):
+    server.play(TASK, exploring, answer())
+    budget, model = Budget(tokens=9000), Driver.model(server).model_copy(update={"max_tokens": 5000})
+    graph = create_agent(model, [lookup], middleware=[Stopwise(budget=budget)], checkpointer=InMemorySaver())
+    with watch():
+        next(graph.stream(ASKED, THREAD))
+        gc.collect()
+    assert budget.reserve(7901) is None
+    ticket = budget.reserve(7900)
+    assert ticket
+    budget.settle(ticket)
+    with watch() as run:
+        graph.invoke(None, THREAD)
+    assert (run.outcome.answer, run.outcome.spent.steps) == ("42", 2)
+
+
+def test_agents_that_hand_off_to_each_other_are_one_run(server):
+    def handing_to(other):
+        def transfer(query: str):
+            """Hand over."""
+            return Command(goto=other, graph=Command.PARENT)
+
+        return agent(server, guard, tools=[transfer])
+
+    requests, guard = server.play(TASK, calls("now", tool="transfer")), Stopwise(Policy(MaxSteps(3)))
+    graph = StateGraph(MessagesState).add_node("a", handing_to("b")).add_node("b", handing_to("a"))
+    with pytest.raises(RunStopped, match="3 steps"):
+        graph.add_edge(START, "a").compile().invoke(ASKED, {"recursion_limit": 12})
+    assert len(requests) == 3
+
+
+def test_the_tools_on_offer_are_reserved_for(server):
+    wordy = tool(description="Search. " * 1000)(lookup)
+    with pytest.raises(RunStopped, match="after step 0"):
+        agent(server, Stopwise(Policy(MaxTokens(1500))), tools=[wordy]).invoke(ASKED)

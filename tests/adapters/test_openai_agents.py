@@ -1,4 +1,5 @@
 import asyncio
+from base64 import b64encode
 
 import pytest
 from agents import (
@@ -9,15 +10,16 @@ from agents import (
     RunHooks,
     Runner,
     SQLiteSession,
+    ToolOutputImage,
     function_tool,
 )
 from openai import AsyncOpenAI
 
-from stopwise import MaxSteps, MaxToolCalls, Policy, Router, RunStopped
+from stopwise import Budget, MaxSteps, MaxTokens, MaxToolCalls, Policy, Router, RunStopped
 from stopwise.adapters import watch
 from stopwise.adapters.openai_agents import Stopwise
 from stopwise.verify import Check
-from tests.adapters.bench import TASK, exploring, is_42, lookup
+from tests.adapters.bench import TASK, exploring, is_42, lookup, picture
 from tests.adapters.driver import KEY
 from tests.adapters.drivers.openai_agents import Driver
 from tests.adapters.script import Reply, answer, calls
@@ -136,3 +138,38 @@ def test_a_tool_that_keeps_failing_is_seen_as_such(server):
     server.play(TASK, calls("river", tool="broken"))
     with pytest.raises(RunStopped, match="failed with the same error"):
         Stopwise().run_sync(agent(server, tools=[broken]), TASK)
+
+
+def test_a_stream_that_is_cancelled_and_never_read_ends_its_run(server):
+    async def cancel():
+        result = Stopwise(budget=budget).run_streamed(agent(server), TASK)
+        while not requests:
+            await asyncio.sleep(0.005)
+        result.cancel()
+
+    requests, budget = server.play(TASK, answer(delay=60)), Budget(tokens=5000)
+    with watch() as run:
+        asyncio.run(cancel())
+    assert (run.outcome.status, run.outcome.spent.estimated) == ("stopped", True)
+    assert budget.reserve(5000 - run.outcome.spent.tokens)
+
+
+def test_a_parent_learns_why_an_agent_that_its_tool_ran_was_stopped(server):
+    @function_tool
+    async def ask(query: str) -> str:
+        return (await Runner.run(agent(server), query)).final_output
+
+    server.play("Count the beavers.", exploring)
+    requests = server.play(TASK, calls("Count the beavers.", tool="ask"), answer())
+    Stopwise(Policy(MaxSteps(2))).run_sync(agent(server, tools=[ask]), TASK)
+    assert "its limit of 2 steps" in requests[1].text
+
+
+def test_an_image_from_a_tool_is_not_counted_as_text(server):
+    @function_tool
+    def lookup(query: str):
+        return ToolOutputImage(image_url=f"data:image/png;base64,{b64encode(picture(0)).decode()}")
+
+    server.play(TASK, exploring, answer())
+    runner = Stopwise(Policy(MaxTokens(5000)))
+    assert runner.run_sync(agent(server, tools=[lookup]), TASK).final_output == "42"

@@ -1,13 +1,21 @@
 import asyncio
 
 import pytest
-from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, Tool, UsageLimits
+from pydantic_ai import (
+    Agent,
+    BinaryContent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    Tool,
+    ToolReturn,
+    UsageLimits,
+)
 from pydantic_ai.models.fallback import FallbackModel
 
-from stopwise import MaxCost, MaxSteps, Policy, Router, RunStopped
+from stopwise import MaxCost, MaxSteps, MaxTokens, Policy, Router, RunStopped
 from stopwise.adapters import Unfinished, watch
 from stopwise.adapters.pydantic_ai import Stopwise
-from tests.adapters.bench import PRICES, TASK, exploring, is_42, lookup
+from tests.adapters.bench import PRICES, TASK, exploring, is_42, lookup, picture
 from tests.adapters.drivers.pydantic_ai import Driver
 from tests.adapters.script import answer, calls
 
@@ -105,3 +113,17 @@ def test_a_tool_that_keeps_failing_is_seen_as_such(server):
     server.play(TASK, calls("river", tool="missing"))
     with pytest.raises(RunStopped, match="failed with the same error"):
         agent(server, Stopwise(), retries=50).run_sync(TASK)
+
+
+def test_images_are_not_counted_as_text_and_new_ones_are_progress(server):
+    seeds = iter(range(99))
+
+    def lookup(query: str):
+        return ToolReturn(
+            "Scrolled.", content=[BinaryContent(picture(next(seeds))[:9000], media_type="image/png")]
+        )
+
+    server.play(TASK, *[calls("down")] * 9, answer())
+    guard = Stopwise(Policy(Policy().rules | MaxTokens(20_000)))
+    asked = [TASK, BinaryContent(picture(0), media_type="image/png")]
+    assert agent(server, guard, [lookup]).run_sync(asked).output == "42"

@@ -1,5 +1,6 @@
 import pytest
-from smolagents import CodeAgent, LogLevel, ToolCallingAgent, tool
+from PIL import Image
+from smolagents import ActionStep, CodeAgent, LogLevel, ToolCallingAgent, tool
 
 from stopwise import MaxSteps, MaxToolCalls, Policy, Router, RunStopped
 from stopwise.adapters import watch
@@ -71,3 +72,29 @@ def test_what_needs_tools_held_back_is_refused_for_a_code_agent(server, policy):
 def test_a_router_without_models_is_refused():
     with pytest.raises(Unsupported, match="pass models="):
         Stopwise(router=Router(cheap="small", strong="large"))
+
+
+def test_an_answer_that_the_agents_own_check_keeps_refusing_is_a_loop(server):
+    server.play(TASK, answer("41"))
+    picky = agent(server, ToolCallingAgent, final_answer_checks=[lambda *_, **__: False], max_steps=12)
+    with pytest.raises(RunStopped, match="repeated"):
+        Stopwise().attach(picky).run(TASK)
+
+
+def test_a_stream_that_was_left_unread_does_not_unguard_the_next_run(server):
+    server.play(TASK, exploring)
+    guarded = Stopwise(Policy(MaxSteps(2))).attach(agent(server, ToolCallingAgent))
+    old = guarded.run(TASK, stream=True)
+    next(event for event in old if isinstance(event, ActionStep))
+    next(new := guarded.run(TASK, stream=True))
+    old.close()
+    with pytest.raises(RunStopped, match="2 steps"):
+        list(new)
+
+
+def test_a_new_screenshot_is_progress(server):
+    def screenshot(step, agent):
+        step.observations_images = [Image.new("L", (2, 2), step.step_number)]
+
+    server.play(TASK, *[code("lookup('down')")] * 9, code("final_answer('42')"))
+    assert Stopwise().attach(agent(server, step_callbacks=[screenshot])).run(TASK) == "42"

@@ -1,8 +1,10 @@
 """LangChain and LangGraph: `create_agent(model, tools, middleware=[Stopwise(policy)])`."""
 
 import os
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Annotated, Any, NotRequired, Unpack
 
@@ -16,6 +18,7 @@ from langchain.agents.middleware import (
     hook_config,
 )
 from langchain.agents.middleware.types import PrivateStateAttr
+from langchain.agents.structured_output import StructuredOutputError
 from langchain.chat_models import init_chat_model
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
@@ -26,15 +29,19 @@ from langgraph.types import Command
 from stopwise.adapters.calling import now
 from stopwise.adapters.guard import Guard, Settings
 from stopwise.adapters.session import NoResult, Session
+from stopwise.adapters.unfinished import FLAG
+from stopwise.adapters.watching import LEFT_BEHIND
 from stopwise.core.outcome import Outcome
 from stopwise.core.policy import PolicyData
 from stopwise.core.step import ToolCall, Usage
 from stopwise.live.deadline import Deadline
 
-# A graph does not say when a run is cancelled, or interrupted and never taken up again.
+# A run that is interrupted may never be taken up again.
 MOST_OPEN_RUNS = 10_000
 MOST_FAILED_RUNS = 64
 NOTICE = "stopwise_stopped"
+# What `ModelRetryMiddleware` puts in place of an answer.
+GAVE_UP = "Model call failed after"
 
 
 class _State(AgentState[Any]):
@@ -45,6 +52,8 @@ class _State(AgentState[Any]):
 class _Session(Session):
     key: str
     invocation: object
+    lifeline: object
+    tool_may_answer = False
     nodes_left = 0
     nodes_a_step = 2
 
@@ -57,6 +66,7 @@ class Stopwise(AgentMiddleware[_State, Any, Any]):
     def __init__(self, policy: PolicyData | None = None, **settings: Unpack[Settings]) -> None:
         self._guard = Guard(policy, settings, describe=_describe, resolve=init_chat_model)
         self._open: dict[str, _Session] = {}
+        self._handed_over: dict[object, _Session] = {}  # by invocation
         self._failed: deque[_Session] = deque(maxlen=MOST_FAILED_RUNS)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
@@ -81,7 +91,11 @@ class Stopwise(AgentMiddleware[_State, Any, Any]):
 
     async def _model_call(self, request: ModelRequest[Any], handler: Callable[..., Any], sync: bool) -> Any:
         known = self._session(request.state, sync, request.runtime)
-        session = known or self._begin(os.urandom(8).hex(), sync)
+        session = (
+            known
+            or self._handed_over.pop(request.runtime.control, None)
+            or self._begin(os.urandom(8).hex(), sync)
+        )
         try:
             response = await _ask(session, request, handler)
         except BaseException as error:
@@ -102,6 +116,11 @@ class Stopwise(AgentMiddleware[_State, Any, Any]):
             raise
         if isinstance(result, NoResult):
             return ToolMessage(str(result), tool_call_id=call["id"], name=call["name"], status="error")
+        if isinstance(result, Command) or (request.tool is not None and request.tool.return_direct):
+            session.tool_may_answer = True
+        if isinstance(result, Command) and result.graph == Command.PARENT:  # no hook of this agent follows
+            session.returned(call["id"], result.goto if isinstance(result.goto, str) else None)
+            self._handed_over[session.invocation] = session
         return result
 
     async def _after_agent(self, state: _State, sync: bool) -> dict[str, Any] | None:
@@ -116,7 +135,11 @@ class Stopwise(AgentMiddleware[_State, Any, Any]):
             session = self._begin(os.urandom(8).hex(), sync)
         _note_results(session, history)
         try:
-            if isinstance(last, AIMessage) and (session.awaits_tools or last.tool_calls):
+            if isinstance(last, AIMessage):
+                cut_short = session.awaits_tools or bool(last.tool_calls)
+            else:
+                cut_short = session.awaits_tools and typed is None and not session.tool_may_answer
+            if cut_short:
                 session.halt("framework", "other middleware ended it")
             elif not await session.claimed(str(last.text) if typed is None else typed):
                 return {"jump_to": "model"}
@@ -137,10 +160,29 @@ class Stopwise(AgentMiddleware[_State, Any, Any]):
 
     def _begin(self, key: str, sync: bool, after: Outcome | None = None) -> _Session:
         session = self._open[key] = _Session(self._guard, sync=sync, after=after)
-        session.key, session.invocation = key, get_runtime().control
+        session.key = key
+        self._follow(session, get_runtime())
         if len(self._open) > MOST_OPEN_RUNS:
             self._open.pop(next(iter(self._open))).finish()
         return session
+
+    def _follow(self, session: _Session, runtime: Runtime[Any]) -> None:
+        """A graph does not say when it is dropped or cancelled, but its stream writer goes with it."""
+        kept = runtime.execution_info is not None and runtime.execution_info.thread_id is not None
+        left = partial(self._left, session.key, runtime.control, kept)
+        session.invocation = runtime.control
+        session.lifeline = weakref.ref(runtime.stream_writer, lambda _: LEFT_BEHIND.append(left))
+
+    def _left(self, key: str, invocation: object, kept_in_thread: bool) -> None:
+        if (session := self._open.get(key)) is None or session.invocation is not invocation:
+            return
+        if self._handed_over.get(invocation) is session:
+            del self._handed_over[invocation]
+            session.halt("handoff", "it handed over to another part of the graph")
+        elif kept_in_thread:
+            session.set_aside()
+            return
+        self._open.pop(key, session).finish()
 
     def _session(self, state: Any, sync: bool, runtime: Runtime[Any] | None = None) -> _Session | None:
         key = state.get("stopwise_run")
@@ -149,11 +191,12 @@ class Stopwise(AgentMiddleware[_State, Any, Any]):
                 if failed.key == key and failed.invocation is get_runtime().control:
                     return self._begin(key, sync, failed.run.outcome)
             return None
-        if (invocation := (runtime or get_runtime()).control) is not session.invocation:  # after an interrupt
+        if (runtime := runtime or get_runtime()).control is not session.invocation:  # after an interrupt
             if state["messages"][-1].type == "human":  # it was given up, and this is a new request
                 self._open.pop(key, session).finish()
                 return None
-            session.invocation, session.sync = invocation, sync
+            session.sync = sync
+            self._follow(session, runtime)
             session.taken_up()
         return session
 
@@ -161,17 +204,21 @@ class Stopwise(AgentMiddleware[_State, Any, Any]):
 async def _ask(
     session: _Session, request: ModelRequest[Any], handler: Callable[..., Any]
 ) -> ModelResponse[Any]:
-    messages = request.messages
+    messages, session.tool_may_answer = request.messages, False
     _note_results(session, messages)
     _keep_within_recursion_limit(session, request.state)
     call = await session.before_call(
         request.model,
-        lambda: [request.system_prompt, *(message.content for message in messages)],
+        lambda: [
+            request.system_prompt,
+            *map(_offered, request.tools),
+            *(message.content for message in messages),
+        ],
         messages=len(messages),
         max_output=request.model_settings.get("max_tokens"),
     )
     if call is None:
-        return _notice(session)
+        return _notice(session, request)
     notes = [HumanMessage(call.note)] if call.note else []
     if notes:
         request = request.override(messages=[*messages, *notes])
@@ -183,21 +230,31 @@ async def _ask(
         response: ModelResponse[Any] = await session.timed(handler, request)
     except Deadline:
         session.out_of_time()
-        return _notice(session)
+        return _notice(session, request)
+    except StructuredOutputError as error:  # the reply was of no use, but it is paid for
+        _replied(session, error.ai_message, [])
+        raise
     reply, *answered = response.result
     if isinstance(reply, AIMessage):
-        carriers = {message.tool_call_id for message in answered if isinstance(message, ToolMessage)}
-        calls = [
-            ToolCall(c["name"], c["args"], id=c["id"]) for c in reply.tool_calls if c["id"] not in carriers
-        ]
-        session.replied(str(reply.text), calls, _usage(reply), reply.response_metadata.get("model_name"))
+        _replied(session, reply, [str(m.name) for m in answered if isinstance(m, ToolMessage)])
+        if not reply.response_metadata and reply.text.startswith(GAVE_UP):
+            session.halt("framework", "other middleware gave up on the model")
     return ModelResponse([*notes, *response.result], response.structured_response) if notes else response
 
 
-def _notice(session: Session) -> ModelResponse[Any]:
+def _replied(session: Session, reply: AIMessage, answer_tools: list[str]) -> None:
+    calls = [ToolCall(c["name"], c["args"], id=c["id"]) for c in reply.tool_calls]
+    session.replied(
+        str(reply.text), calls, _usage(reply), reply.response_metadata.get("model_name"), answer_tools
+    )
+
+
+def _notice(session: Session, request: ModelRequest[Any]) -> ModelResponse[Any]:
     """Ends the graph's loop. Raising here would look like a failed call to middleware that retries."""
-    text = f"[Not finished: {session.run.so_far()}]"
-    return ModelResponse([AIMessage(text, response_metadata={NOTICE: True})])
+    text = f"{FLAG}{session.run.so_far()}]"
+    # An agent with a typed output and no tools leaves its loop only with a structured response.
+    typed = None if request.response_format is None else text
+    return ModelResponse([AIMessage(text, response_metadata={NOTICE: True})], typed)
 
 
 def _keep_within_recursion_limit(session: _Session, state: Any) -> None:
@@ -212,6 +269,13 @@ def _note_results(session: Session, messages: Sequence[BaseMessage]) -> None:
     for message in takewhile(lambda message: message.type != "ai", reversed(messages)):
         if isinstance(message, ToolMessage):
             session.returned(message.tool_call_id, message.content, message.status == "error" or None)
+
+
+def _offered(tool: Any) -> Any:
+    """A schema that is still a class is left out, as it is small and slow to spell out."""
+    if isinstance(tool, dict):
+        return tool
+    return tool.description, tool.args_schema if isinstance(tool.args_schema, dict) else None
 
 
 def _describe(model: Any) -> tuple[str | None, int | None]:

@@ -22,6 +22,7 @@ from pydantic_ai.messages import (
     TextPart,
     ToolCallPart,
     ToolReturnPart,
+    UserPromptPart,
 )
 from pydantic_ai.models import ModelRequestContext, infer_model
 from pydantic_ai.result import FinalResult
@@ -82,7 +83,7 @@ class _Steering(AbstractCapability[Any]):
         self._note_results(ctx.messages)
         call = await self.session.before_call(
             request.model,
-            lambda: _sent(request.messages),
+            lambda: _sent(request),
             messages=len(request.messages),
             max_output=(request.model_settings or {}).get("max_tokens"),
         )
@@ -101,12 +102,8 @@ class _Steering(AbstractCapability[Any]):
     ) -> ModelResponse:
         if self.unfinished is None:
             carriers = [tool.name for tool in request_context.model_request_parameters.output_tools]
-            calls = [
-                ToolCall(call.tool_name, parsed(call.args), id=call.tool_call_id)
-                for call in response.tool_calls
-                if call.tool_name not in carriers
-            ]
-            self.session.replied(response.text or "", calls, _usage(response), response.model_name)
+            calls = [ToolCall(c.tool_name, parsed(c.args), id=c.tool_call_id) for c in response.tool_calls]
+            self.session.replied(response.text or "", calls, _usage(response), response.model_name, carriers)
         return response
 
     async def wrap_tool_execute(
@@ -150,9 +147,13 @@ class _Steering(AbstractCapability[Any]):
 
     def _note_results(self, messages: list[ModelMessage]) -> None:
         for message in takewhile(lambda message: message.kind == "request", reversed(messages)):
+            # What a `ToolReturn` shows the model, such as a screenshot, comes as a user's part.
+            shown = [part.content for part in message.parts if isinstance(part, UserPromptPart)]
             for part in message.parts:
                 if isinstance(part, ToolReturnPart):
-                    self.session.returned(part.tool_call_id, part.content, part.outcome != "success" or None)
+                    result = [part.content, *shown] if shown else part.content
+                    self.session.returned(part.tool_call_id, result, part.outcome != "success" or None)
+                    shown = []
 
 
 class _Timed(_Steering):
@@ -169,9 +170,11 @@ class _Timed(_Steering):
         return response
 
 
-def _sent(messages: list[ModelMessage]) -> list[Any]:
+def _sent(request: ModelRequestContext) -> list[Any]:
+    messages, tools = request.messages, request.model_request_parameters.function_tools
+    offered = [(tool.description, tool.parameters_json_schema) for tool in tools]
     contents = [getattr(part, "content", None) for message in messages for part in message.parts]
-    return [getattr(messages[-1], "instructions", None), *contents]
+    return [getattr(messages[-1], "instructions", None), *offered, *contents]
 
 
 def _describe(model: Any) -> tuple[str | None, int | None]:

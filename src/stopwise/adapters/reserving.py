@@ -35,4 +35,8 @@ class Reserving:
             tokens, dollars = self.run.progress.reserved or (0, None)
             cost = None if model is None else self.run.prices.cost(model, usage)
             if usage.tokens > tokens or (cost or 0) > (dollars or 0):
-                self.run.before_call(Estimate(input_tokens=usage.tokens, model=model, cost_usd=cost))
+                self.hold(usage, model)
+
+    def hold(self, usage: Usage, model: str | None) -> None:
+        cost = None if model is None else self.run.prices.cost(model, usage)
+        self.run.before_call(Estimate(input_tokens=usage.tokens, model=model, cost_usd=cost))

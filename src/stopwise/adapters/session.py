@@ -5,15 +5,16 @@
 `before_call` gives `None` when the run must stop, and `claimed` gives `False` when it must go on.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from stopwise.adapters.calling import Caller
 from stopwise.adapters.guard import Guard
+from stopwise.adapters.media import at_token_size
 from stopwise.adapters.reserving import Reserving
 from stopwise.adapters.transcript import Transcript
-from stopwise.adapters.turn import Turn, as_text
+from stopwise.adapters.turn import Turn, as_measured, as_text
 from stopwise.adapters.unfinished import Unfinished
 from stopwise.adapters.watching import current_watch
 from stopwise.core.decision import CONTINUE, Decision
@@ -82,7 +83,7 @@ class Session(Caller):
             run.compacted()
         self._messages, routed = messages, self._route()
         self._model_asked, models_limit = self.guard.describe(model if routed is None else routed)
-        self._prompt = as_text(sent()) if self._first else "".join(self._notes)
+        self._prompt = as_text(at_token_size(sent())) if self._first else "".join(self._notes)
         estimate, most = None, max_output or models_limit
         if self._reserving is not None:
             estimate = self._reserving.estimate(self._prompt, self._model_asked, most, first=self._first)
@@ -93,8 +94,17 @@ class Session(Caller):
             self._closing, self._notes = True, [decision.text]
         return NextCall(self.take_note(), routed, self._closing)
 
-    def replied(self, text: str, calls: Sequence[ToolCall], usage: Usage | None, model: str | None) -> None:
-        """The model's reply, before any tool runs. `calls` leaves out a tool that only carries the answer."""
+    def replied(
+        self,
+        text: str,
+        calls: Sequence[ToolCall],
+        usage: Usage | None,
+        model: str | None,
+        answer_tools: Container[str] = (),
+    ) -> None:
+        """The model's reply, before any tool runs. A call to one of `answer_tools` counts as text."""
+        if answer_tools and (answers := [call.arguments for call in calls if call.name in answer_tools]):
+            text, calls = text or as_text(answers), [call for call in calls if call.name not in answer_tools]
         self._first, self._answer_is_old, own = False, self.answer is not None, self.run.prices.own
         if not model or (self._model_asked in own and model not in own):
             model = self._model_asked
@@ -148,6 +158,9 @@ class Session(Caller):
         """The limit that the user gave the framework allows no further call. The next one stops the run."""
         self._own_limit = name
 
+    def tell(self, text: str) -> None:
+        self._notes.append(text)
+
     def take_note(self) -> str:
         """For a framework that needs words to send an answer back. Otherwise `before_call` gives them."""
         notes, self._notes = self._notes, []
@@ -168,6 +181,12 @@ class Session(Caller):
         """The framework hands back to its caller with tool calls open. That is no error, and no answer."""
         self.halt("paused", "it waits for a person or an outside tool")
         self.finish()
+
+    def set_aside(self) -> None:
+        """The run may wait for ever, so it keeps hold only of what its last call really used."""
+        if self._reserving and (turn := self._turn) and turn.usage and turn.usage.tokens:
+            self.run.set_clock(self.run.progress.seconds)  # the wait does not count
+            self._reserving.hold(turn.usage, turn.model)
 
     def taken_up(self) -> None:
         """The framework has paused the run, and now goes on with it for another caller."""
@@ -246,7 +265,7 @@ class Session(Caller):
             return CONTINUE
         step = turn.as_step(self._prompt, self.answer if claimed else None, claimed)
         self._transcript.new_steps.append(step)
-        return self.run.observe(step)
+        return self.run.observe(as_measured(step))
 
     def _route(self) -> Any:
         if (route := self.run.route()) is None:

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Generator, Iterator
 from contextlib import nullcontext, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, Unpack
@@ -36,6 +37,8 @@ ANSWER_TOOL = "final_answer"
 
 # A `CodeAgent` calls its managed agents on a thread that has none of the caller's context.
 _managers: WeakKeyDictionary[Any, Session] = WeakKeyDictionary()
+# Not kept on the agent, which may be called twice in one step, or have a stream that was left unread.
+_driving: ContextVar["_Steering | None"] = ContextVar("stopwise_smolagents", default=None)
 
 
 class Stopwise:
@@ -67,6 +70,15 @@ def _attach(guard: Guard, agent: Any) -> None:
             _attach(guard.for_sub_agents(partial=False), managed)
     # Its callbacks come only after a step's tools have run, and its answer checks are `assert`s.
     agent._run_stream = partial(_run, guard, agent)
+    for name in ("_step_stream", "process_tool_calls", "_generate_planning_step"):
+        setattr(agent, name, partial(_steered, agent, name))
+
+
+def _steered(agent: Any, name: str, *given: Any, **named: Any) -> Any:
+    steering = _driving.get()
+    if steering is None or steering.agent is not agent:
+        return getattr(type(agent), name)(agent, *given, **named)
+    return getattr(steering, name)(*given, **named)
 
 
 def _run(guard: Guard, agent: Any, task: str, max_steps: int, images: Any = None) -> Iterator[Any]:
@@ -76,8 +88,6 @@ def _run(guard: Guard, agent: Any, task: str, max_steps: int, images: Any = None
     steering = _Steering(session, agent, max_steps)
     own = {name: getattr(agent, name) for name in ("model", "tools", "managed_agents", "planning_interval")}
     _managers.update(dict.fromkeys(agent.managed_agents.values(), session))
-    agent._step_stream, agent.process_tool_calls = steering.step_stream, steering.process_tool_calls
-    agent._generate_planning_step = steering.planning_step
     try:
         with session.ending_on_error():
             ending = None
@@ -87,10 +97,10 @@ def _run(guard: Guard, agent: Any, task: str, max_steps: int, images: Any = None
             except Deadline:
                 session.out_of_time()
     finally:
-        del agent._step_stream, agent.process_tool_calls, agent._generate_planning_step
         vars(agent).update(own)
         for managed in agent.managed_agents.values():
-            _managers.pop(managed, None)
+            if _managers.get(managed) is session:
+                del _managers[managed]
     if (unfinished := session.end(list(agent.memory.steps))) is None:
         yield from ending or ()
         return
@@ -107,7 +117,7 @@ class _Steering:
         self.session, self.agent, self.model = session, agent, agent.model
         self.actions_left = sys.maxsize if max_steps == DEFAULT_MAX_STEPS else max_steps
         self.calls: list[ToolCall] | None = None
-        self.step_id = 0
+        self.results: dict[str | None, Any] = {}
         agent.step_number = 1
 
     def may_call(self) -> bool:
@@ -134,7 +144,7 @@ class _Steering:
     def until_claim(self, task: str, images: Any) -> Generator[Any, None, Any]:
         """Gives the agent's last events if the run is over, and `None` if its answer goes back."""
         session, answer = self.session, None
-        events = type(self.agent)._run_stream(self.agent, task, sys.maxsize, images)
+        events = self.driven(type(self.agent)._run_stream(self.agent, task, sys.maxsize, images))
         for event in events:
             if isinstance(event, ActionOutput):
                 answer = event.output
@@ -144,7 +154,7 @@ class _Steering:
                 if event.model_output_message is None and event.error is None:  # the next event raises
                     yield event
                     continue
-                self.note_results(event)
+                self.note_results(event, images)
             yield event
             if isinstance(event, ActionStep) and event.is_final_answer:
                 return events if now(session.claimed(answer)) else None
@@ -152,11 +162,21 @@ class _Steering:
                 break
         return ()
 
-    def planning_step(self, *given: Any, **named: Any) -> Iterator[Any]:
+    def driven(self, events: Iterator[Any]) -> Iterator[Any]:
+        while True:
+            token = _driving.set(self)
+            try:
+                event = next(events, None)
+            finally:
+                _driving.reset(token)
+            if event is None:
+                return
+            yield event
+
+    def _generate_planning_step(self, *given: Any, **named: Any) -> Iterator[Any]:
         return self.timed(type(self.agent)._generate_planning_step(self.agent, *given, **named))
 
-    def step_stream(self, step: ActionStep) -> Iterator[Any]:
-        self.step_id = id(step)
+    def _step_stream(self, step: ActionStep) -> Iterator[Any]:
         try:
             for event in self.timed(type(self.agent)._step_stream(self.agent, step)):
                 if isinstance(event, smolagents.ToolCall) and self.calls is None:  # a block of code
@@ -179,32 +199,39 @@ class _Steering:
             yield event
 
     def process_tool_calls(self, message: Any, step: ActionStep) -> Iterator[Any]:
-        if self.step_id != id(step):  # the late reply to a call that an earlier run abandoned
+        if self.session.abandoned:  # this reply came after the deadline
             return
-        asked = [call for call in message.tool_calls if call.function.name != ANSWER_TOOL]
+        asked = message.tool_calls
         self.replied(step, [ToolCall(c.function.name, c.function.arguments, id=c.id) for c in asked])
         held = {call.id: result for call in asked if (result := self.session.held(call.id))}
         message.tool_calls = [call for call in message.tool_calls if call.id not in held]
         for event in type(self.agent).process_tool_calls(self.agent, message, step):
             if isinstance(event, ToolOutput):
-                self.session.returned(event.id, event.output)
+                self.results[event.id] = _raw(event.output)
             yield event
         if held:
             step.observations = "\n".join([step.observations or "", *held.values()]).lstrip()
 
     def replied(self, step: ActionStep, calls: list[ToolCall]) -> None:
-        self.calls = calls
-        self.session.replied(as_text(step.model_output), calls, _usage(step), None)
+        self.calls, self.results = calls, {}
+        self.session.replied(as_text(step.model_output), calls, _usage(step), None, [ANSWER_TOOL])
 
-    def note_results(self, step: ActionStep) -> None:
+    def note_results(self, step: ActionStep, task_images: Any) -> None:
         self.actions_left -= 1
-        if self.calls is None:
-            if step.model_output_message is not None:
-                self.replied(step, [])
-        elif step.error is not None or step.code_action is not None:
-            for call in self.calls:
-                result = f"{step.observations or ''}{step.error or ''}"
-                self.session.returned(call.id, result, step.error is not None)
+        if self.calls is None and step.model_output_message is not None:
+            self.replied(step, [])
+        whole_step = step.error is not None or step.code_action is not None
+        for call in self.calls or ():
+            result = (
+                f"{step.observations or ''}{step.error or ''}" if whole_step else self.results.get(call.id)
+            )
+            if step.observations_images and step.observations_images is not task_images:  # screenshots
+                result = [result, *step.observations_images]
+            self.session.returned(call.id, result, step.error is not None if whole_step else None)
+
+
+def _raw(output: Any) -> Any:
+    return output.to_raw() if isinstance(output, smolagents.AgentImage) else output
 
 
 def _describe(model: Any) -> tuple[str | None, int | None]:

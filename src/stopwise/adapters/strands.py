@@ -162,14 +162,13 @@ def _no_result(call_id: str, text: str) -> ToolResultEvent:
 
 def _replied(session: Session, agent: Any, message: Any, used: Any) -> None:
     uses = [block["toolUse"] for block in message["content"] if "toolUse" in block]
-    calls = [
-        ToolCall(u["name"], u["input"], id=u["toolUseId"]) for u in uses if not _answers(agent, u["name"])
-    ]
+    calls = [ToolCall(use["name"], use["input"], id=use["toolUseId"]) for use in uses]
     read, written = used.get("cacheReadInputTokens", 0), used.get("cacheWriteInputTokens", 0)
     # Some providers count cached tokens in the input and some beside it. Only the total tells which.
     beside = used["inputTokens"] + used["outputTokens"] != used["totalTokens"]
     usage = Usage(used["inputTokens"] + beside * (read + written), used["outputTokens"], read, written)
-    session.replied("".join(block.get("text", "") for block in message["content"]), calls, usage, None)
+    text = "".join(block.get("text", "") for block in message["content"])
+    session.replied(text, calls, usage, None, [call.name for call in calls if _answers(agent, call.name)])
 
 
 def _answers(agent: Any, tool_name: str) -> bool:

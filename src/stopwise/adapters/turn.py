@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
+from stopwise.adapters.media import at_token_size
 from stopwise.core.content import as_bytes
 from stopwise.core.decision import CONTINUE, Decision
 from stopwise.core.step import Step, ToolCall, Usage
@@ -31,6 +34,13 @@ class Turn:
             claim=claim,
             prompt=prompt,
         )
+
+
+def as_measured(step: Step) -> Step:
+    """Verifiers get a step's media whole, and the engine gets what they cost."""
+    if all(isinstance(call.result, str) for call in step.calls):
+        return step
+    return replace(step, calls=[replace(call, result=at_token_size(call.result)) for call in step.calls])
 
 
 def as_text(value: Any) -> str:

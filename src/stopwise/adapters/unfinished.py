@@ -5,6 +5,8 @@ from typing import Any, Self
 from stopwise.adapters.turn import as_text
 from stopwise.core.outcome import Outcome
 
+FLAG = "[Not finished: "
+
 
 class Unfinished(str):
     """Stands where the answer would. Its text opens by saying that the run did not finish, and why."""
@@ -13,7 +15,7 @@ class Unfinished(str):
 
     def __new__(cls, outcome: Outcome) -> Self:
         partial = as_text(outcome.partial)
-        text = super().__new__(cls, f"[Not finished: {outcome}]\n\n{partial}".rstrip())
+        text = super().__new__(cls, f"{FLAG}{outcome}]\n\n{partial}".rstrip())
         text.outcome = outcome
         return text
 

@@ -1,7 +1,8 @@
 """One run's own options and its outcome, for an agent object that serves many runs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Unpack, cast
 
@@ -14,6 +15,15 @@ from stopwise.live.opening import Resumed
 from stopwise.live.options import RunOptions, refuse_unknown
 from stopwise.live.run import CURRENT_RUN, Run
 
+LEFT_BEHIND: deque[Callable[[], None]] = deque()
+"""What ends each run that its framework dropped. The collector, which finds them, may take no lock."""
+
+
+def _end_those_left_behind() -> None:
+    with suppress(IndexError):  # another thread took the last
+        while LEFT_BEHIND:
+            LEFT_BEHIND.popleft()()
+
 
 class Watch:
     def __init__(self, options: RunOptions, resume: Outcome | None, grant: Grant | None) -> None:
@@ -24,6 +34,7 @@ class Watch:
 
     def start(self, guard: Guard, retried: Outcome | None = None) -> tuple[Run, State | None]:
         """A run with these options, and the state that it takes up if it resumes."""
+        _end_those_left_behind()
         after, self.resume = self.resume if retried is None else retried, None
         options, resumed = guard.options | self.options, None
         if after is not None:
@@ -39,6 +50,7 @@ class Watch:
     @property
     def outcome(self) -> Outcome:
         """That of the run which ended last."""
+        _end_those_left_behind()
         if not self.outcomes:
             raise StopwiseError("no run has ended in this block; is Stopwise attached to the agent?")
         return self.outcomes[-1]
@@ -63,6 +75,7 @@ def watch(
         yield watching
     finally:
         _watch.reset(token)
+        _end_those_left_behind()
 
 
 def current_watch() -> Watch:

@@ -13,17 +13,11 @@ from google.genai import types
 
 from stopwise.adapters.google_adk.plugin import FAMILIES, NOTICE, Family, Plugin, said, text_of
 from stopwise.adapters.guard import Guard, Settings, Unsupported
-from stopwise.adapters.session import CUT_OFF_TEXT, Session
-from stopwise.adapters.unfinished import Unfinished
+from stopwise.adapters.session import CUT_OFF_TEXT
 from stopwise.core.errors import StopwiseError
-from stopwise.core.outcome import RunStopped
 from stopwise.core.policy import PolicyData
-from stopwise.core.step import ToolCall, Usage
 from stopwise.live.deadline import Deadline
-from stopwise.live.run import CURRENT_RUN, Run
 from stopwise.wire.messages import parsed
-
-__all__ = ["CURRENT_RUN", "Run", "RunStopped", "Session", "Stopwise", "ToolCall", "Unfinished", "Usage"]
 
 RunnerT = TypeVar("RunnerT", bound=Runner)
 

@@ -10,10 +10,11 @@ from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
 from google.adk.plugins import BasePlugin
 from google.genai import types
+from pydantic import ValidationError
 
 from stopwise.adapters.guard import Guard
 from stopwise.adapters.session import Session
-from stopwise.adapters.unfinished import Unfinished
+from stopwise.adapters.unfinished import FLAG, Unfinished
 from stopwise.core.outcome import RunStopped
 from stopwise.core.step import ToolCall, Usage
 from stopwise.live.run import CURRENT_RUN, Run
@@ -68,10 +69,7 @@ class Plugin(BasePlugin):
         family.calls_left -= 1
         call = await session.before_call(
             llm_request.model,
-            lambda: [
-                config.system_instruction,
-                [c.model_dump(exclude_none=True) for c in llm_request.contents],
-            ],
+            lambda: _sent(llm_request),
             messages=len(llm_request.contents),
             max_output=config.max_output_tokens,
         )
@@ -99,11 +97,10 @@ class Plugin(BasePlugin):
         calls = []
         for call in llm_response.get_function_calls():
             call.id = call.id or f"adk-{uuid.uuid4()}"  # as ADK would, but later
-            if call.name != ANSWER_TOOL:
-                calls.append(ToolCall(call.name or "", call.args, id=call.id))
+            calls.append(ToolCall(call.name or "", call.args, id=call.id))
         session, text = family.member(callback_context), text_of(llm_response)
-        session.replied(text, calls, _usage(llm_response), llm_response.model_version)
-        if session is not family.root and not calls:
+        session.replied(text, calls, _usage(llm_response), llm_response.model_version, [ANSWER_TOOL])
+        if session is not family.root and not session.awaits_tools:
             await session.claimed(text, last=True)
 
     async def before_tool_callback(self, *, tool_context: Any, **_: Any) -> dict[str, Any] | None:
@@ -118,6 +115,9 @@ class Plugin(BasePlugin):
             )
 
     async def on_tool_error_callback(self, *, error: Exception, **_: Any) -> dict[str, Any] | None:
+        if isinstance(error, ValidationError):  # a stopped sub-agent's notice does not fit its schema
+            given = error.errors()[0]["input"]
+            return {"error": given} if isinstance(given, str) and given.startswith(FLAG) else None
         return {"error": str(Unfinished(error.outcome))} if isinstance(error, RunStopped) else None
 
     async def after_run_callback(self, *, invocation_context: Any) -> None:
@@ -127,6 +127,12 @@ class Plugin(BasePlugin):
 
 def _family() -> Family | None:
     return None if (run := CURRENT_RUN.get()) is None else FAMILIES.get(run)
+
+
+def _sent(request: LlmRequest) -> list[Any]:
+    tools = [tool for tool in request.config.tools or () if isinstance(tool, types.Tool)]
+    parts = [each.model_dump(exclude_none=True) for each in (*tools, *request.contents)]
+    return [request.config.system_instruction, parts]
 
 
 def _only_answers(by_tool: bool) -> types.ToolConfig:

@@ -12,13 +12,7 @@ from agents.run import DEFAULT_MAX_TURNS, AgentRunner, get_default_agent_runner,
 
 from stopwise.adapters.guard import Guard, Settings
 from stopwise.adapters.openai_agents.steering import WITHIN, Steering
-from stopwise.adapters.session import CUT_OFF_TEXT, NextCall, Session
 from stopwise.core.policy import PolicyData
-from stopwise.core.step import ToolCall, Usage
-from stopwise.live.deadline import Deadline
-from stopwise.wire.messages import parsed
-
-__all__ = ["CUT_OFF_TEXT", "Deadline", "NextCall", "Session", "Stopwise", "ToolCall", "Usage", "parsed"]
 
 
 class Stopwise(AgentRunner):

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from agents import (
     Agent,
@@ -30,6 +30,8 @@ from stopwise.adapters.guard import Guard
 from stopwise.adapters.openai_agents.history import History
 from stopwise.adapters.openai_agents.model import Steered
 from stopwise.adapters.session import NextCall, Session
+from stopwise.adapters.unfinished import Unfinished
+from stopwise.core.outcome import RunStopped
 from stopwise.core.step import ToolCall, Usage
 from stopwise.live.deadline import Deadline
 from stopwise.wire.messages import parsed
@@ -67,6 +69,8 @@ class Steering(RunHooks[Any]):
         )
         config = replace(self.given, call_model_input_filter=self.filter, input_queue=self.queue, model=model)
         self.arguments: dict[str, Any] = arguments | {"hooks": self, "run_config": config, "max_turns": None}
+        self.parent = WITHIN.get()
+        self.stopped_below: list[str] = []
         self.call: NextCall | None = None
         self.context: Any = None
         self.responses: list[ModelResponse] = []
@@ -84,7 +88,7 @@ class Steering(RunHooks[Any]):
             except _Stop:
                 pass
         history = self.history.items()
-        unfinished = self.session.end(history)
+        unfinished = self.end(history)
         return RunResult(history, [], self.responses, unfinished, [], [], [], [], self.context, self.agent)
 
     def run_streamed(self, input: Any) -> RunResultStreaming:
@@ -113,10 +117,23 @@ class Steering(RunHooks[Any]):
                     if timer is not None:
                         timer.cancel()
             result.final_output = None
-            result.final_output = self.session.end(self.history.items())
+            result.final_output = self.end(self.history.items())
 
-        result.stream_events = stream_events  # type: ignore[method-assign]
+        def cancel(mode: Literal["immediate", "after_turn"] = "immediate") -> None:
+            if mode == "immediate" and not result.is_complete:  # nobody need read the stream after this
+                self.session.finish(asyncio.CancelledError())
+            RunResultStreaming.cancel(result, mode)
+
+        result.stream_events, result.cancel = stream_events, cancel  # type: ignore[method-assign]
         return result
+
+    def end(self, history: list[Any]) -> Unfinished | None:
+        try:
+            return self.session.end(history)
+        except RunStopped as stopped:
+            if self.parent is not None:
+                self.parent.stopped_below.append(Unfinished(stopped.outcome))
+            raise
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -144,13 +161,16 @@ class Steering(RunHooks[Any]):
             if "call_id" in item and "output" in item:
                 failed = isinstance(item["output"], str) and item["output"].startswith(TOOL_ERROR)
                 session.returned(item["call_id"], item["output"], failed or None)
+                if failed and self.stopped_below:  # the SDK hides a tool's error from the model
+                    session.tell(f"A sub-agent's run ended thus: {self.stopped_below.pop()}")
+        self.stopped_below.clear()
         items = request.input
         if self.max_turns is not None and len(self.responses) >= self.max_turns:
             session.at_own_limit("max_turns")
         self.history.before_call(items)
         self.call = await session.before_call(
             self.given.model or data.agent.model or get_default_model(),
-            lambda: [request.instructions, items],
+            lambda: [request.instructions, *map(_offered, data.agent.tools), items],
             messages=0 if self.history.kept_by_provider else len(items),
             max_output=data.agent.model_settings.resolve(self.given.model_settings).max_tokens,
         )
@@ -210,6 +230,10 @@ def _hold(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
     if (steering := WITHIN.get()) is not None and (held := steering.session.held(data.context.tool_call_id)):
         return ToolGuardrailFunctionOutput.reject_content(str(held))
     return ToolGuardrailFunctionOutput.allow()
+
+
+def _offered(tool: Any) -> Any:
+    return (tool.description, tool.params_json_schema) if isinstance(tool, FunctionTool) else None
 
 
 def _usage(response: ModelResponse) -> Usage:
