@@ -19,6 +19,7 @@ from tests.logs.builders import (
     tool_use,
     write,
 )
+from tests.logs.spans import span
 
 PAIRS = chat_pairs(chat())
 
@@ -153,6 +154,12 @@ def printed_reply(name, block, sent, parent=None):
     )
 
 
+def test_tokens_that_claude_code_did_not_print_are_reported(tmp_path):
+    result = printed("result", modelUsage={SONNET: {"inputTokens": 600, "outputTokens": 1}})
+    logs = read_logs(write(tmp_path / "log.jsonl", printed_reply("m1", tool_use("c"), 100), result))
+    assert logs.skipped[0].cause.startswith("500 tokens of 's1'")
+
+
 def test_claude_code_s_printed_stream(tmp_path):
     result = {"type": "tool_result", "tool_use_id": "c", "content": "two cats"}
     run = only_run(
@@ -168,3 +175,23 @@ def test_claude_code_s_printed_stream(tmp_path):
     assert (run.run_id, run.spent.steps, len(run.children), run.claimed) == ("s1", 2, 1, True)
     assert (run.spent.tokens, run.spent.cost_usd) == (300 + 90 + 41, 0.05)
     assert [(call.tool, call.result_tokens > 0) for call in run.steps[0].calls] == [("Task", True)]
+
+
+def test_alike_calls_with_different_ids_are_both_paid_for(tmp_path):
+    for name in "ab":
+        write(tmp_path / f"{name}.jsonl", *chat_pairs(chat(), name))
+    assert [run.spent.tokens for run in read_logs(tmp_path).runs] == [220, 220]
+
+
+def test_a_request_with_no_response_is_reported(tmp_path):
+    logs = read_logs(write(tmp_path / "log.jsonl", PAIRS[0]["request"], PAIRS[1], PAIRS[0]["request"]))
+    assert [each.line for each in logs.skipped] == [1, 3]
+
+
+@pytest.mark.parametrize("counts", [{"input_tokens": 100}, {"output_tokens": 100}])
+def test_half_a_usage_is_marked_as_an_estimate(tmp_path, counts):
+    attributes = {f"gen_ai.usage.{name}": count for name, count in counts.items()}
+    write(tmp_path / "trace.jsonl", span("a", attributes=attributes))
+    cells = f"{counts.get('input_tokens', '')},{counts.get('output_tokens', '')}"
+    (tmp_path / "table.csv").write_text(f"task_id,step,input_tokens,output_tokens\nt,1,{cells}\n")
+    assert [run.spent.estimated for run in read_logs(tmp_path).runs] == [True, True]

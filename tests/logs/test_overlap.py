@@ -93,3 +93,13 @@ def test_a_model_s_name_in_a_prices_file_needs_no_quotes(tmp_path, capsys):
     )
     assert main(["replay", str(path), "--prices", str(tmp_path / "prices.toml"), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["spend"] == 0.12
+
+
+@pytest.mark.parametrize("command", ["audit", "replay", "show"])
+def test_json_names_all_that_was_not_used(tmp_path, capsys, command):
+    write(tmp_path / "runs" / "log.jsonl", atif(), atif())
+    (tmp_path / "runs" / "notes.txt").write_text("unrelated")
+    labels = write(tmp_path / "labels.json", {"a1": True, "gone": False})
+    assert main([command, str(tmp_path / "runs"), "--labels", str(labels), "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert (printed["unmatched_labels"], printed["duplicates"], len(printed["skipped"])) == (["gone"], 1, 1)

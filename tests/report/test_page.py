@@ -147,7 +147,8 @@ def test_simulate_says_that_it_is_no_measurement(opened):
 
 
 def test_hostile_text_stays_text(opened):
-    call = ToolCall(HOSTILE, HOSTILE, HOSTILE + "\ud800" * 99)
+    tool = "</script><script>alert(1)</script>"
+    call = ToolCall(tool, HOSTILE, HOSTILE + "\ud800" * 99)
     steps = [step(100 * n, calls=[call], model=HOSTILE, text=HOSTILE) for n in range(1, 12)]
     runs = logs(run(HOSTILE, steps, resolved=True, workflow=HOSTILE), run("\ud800", walk(2), resolved=False))
     runs.skipped, runs.unmatched_labels = [Skipped(HOSTILE, 1, HOSTILE)], [HOSTILE]
@@ -160,7 +161,8 @@ def test_hostile_text_stays_text(opened):
         page = opened(write, runs, result, **options)
         assert listed(page) == [HOSTILE, "\\ud800"]
         page.click("#runs tbody button")
-        assert HOSTILE in page.inner_text("#timeline tbody")
+        assert tool in page.inner_text("#timeline tbody")
+        assert (HOSTILE in page.inner_text("#timeline tbody")) == ("with_text" in options)
         assert page.locator("main :is(img, a, script)").count() == 0
         assert page.evaluate("window.ran") is None
     assert link in page.locator(".legendtext").all_text_contents()

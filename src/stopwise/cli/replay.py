@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
 
         write_replay_page(args.html, logs, result)
     if args.json:
-        print_json(result.as_dict() | {"skipped": logs.skipped})
+        print_json(result.as_dict() | logs.unused())
     else:
         print_replay(logs, result)
     failed = [] if args.max_loss is None else failed_checks(result, args.max_loss)

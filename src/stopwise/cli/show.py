@@ -18,6 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from msgspec.structs import asdict
+
     from stopwise.analysis.showing import show
     from stopwise.core.errors import InputError
     from stopwise.report.show import print_shown
@@ -30,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     logs = read_inputs(args, keep_text=args.text or (policy is not None and policy.needs_text))
     shown = show(logs, args.run, policy, text=args.text)
     if args.json:
-        print_json(shown)
+        print_json(asdict(shown) | logs.unused())
     else:
         print_shown(logs, shown, name, chosen=args.run is not None, text=args.text)
     return 0

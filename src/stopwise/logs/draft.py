@@ -85,7 +85,7 @@ class Draft:
     def add(self, step: Step, call_id: str | None = None) -> None:
         """`call_id` is the provider's id of the response. A call that several runs hold is counted once."""
         if self._content is not None:
-            self._content.update(as_bytes([step.prompt, step.text, step.calls]))
+            self._content.update(as_bytes([step.prompt, step.text, step.calls, call_id]))
         if self._spending is not None:
             self.add_cost(
                 step.usage or self._estimate(step), step.model, step.cost_usd, step.ended_at, call_id

@@ -53,6 +53,8 @@ def read_labels(given: LogFile | Mapping[str, Any]) -> dict[str, Label]:
 
 def _file_rows(file: LogFile) -> _Rows:
     data = file.read()
+    if not data.strip():
+        return iter(())
     if re.match(rb"(?:\xef\xbb\xbf)?\s*[{\[]", data):
         return _json_rows(file)
     if (rows := csv_rows(data, lambda names: names >= _NEEDED)) is not None:

@@ -1,6 +1,7 @@
 """Runs as the analysis sees them, whatever format they were logged in."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -63,3 +64,12 @@ class Logs(Struct, kw_only=True):
     """Runs that were given more than once, and count once."""
     prices: Prices = field(default_factory=Prices)
     """Those that the steps were priced with."""
+
+    @property
+    def other_calls(self) -> int:
+        return sum(member.other_calls for run in self.runs for member in run.family())
+
+    def unused(self) -> dict[str, Any]:
+        """What was given and does not count, as every command's JSON names it."""
+        names = "skipped", "unmatched_labels", "duplicates", "other_calls"
+        return {name: getattr(self, name) for name in names}

@@ -49,7 +49,7 @@ def input_notes(logs: Logs) -> list[str]:
         notes.append(f"Skipped {len(logs.skipped) - MOST_NAMED:,} more; --json lists them all.")
     if logs.duplicates:
         notes.append(f"Given more than once, and counted once: {figures.counted(logs.duplicates, 'run')}.")
-    if other_calls := sum(member.other_calls for run in logs.runs for member in run.family()):
+    if other_calls := logs.other_calls:
         notes.append(
             f"Not counted, as embeddings or failed attempts: {figures.counted(other_calls, 'call')}."
         )

@@ -116,9 +116,7 @@ def _costs(logs: Logs, runs: Runs, parts: Attribution, groups: dict[str, Audit])
         split=Split.of(runs.result, spend, needed_spend),
         attribution=parts.parts(logs.runs, runs),
         costliest=costliest,
-        skipped=logs.skipped,
-        unmatched_labels=logs.unmatched_labels,
-        duplicates=logs.duplicates,
+        **logs.unused(),
         groups=groups,
     )
 

@@ -56,6 +56,7 @@ class Audit(Headline, frozen=True, kw_only=True):
     skipped: list[Skipped]
     unmatched_labels: list[str]
     duplicates: int
+    other_calls: int
     groups: dict[str, "Audit"]
 
     # An audit of costs only leaves out the rest.

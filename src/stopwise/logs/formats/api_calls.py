@@ -64,9 +64,8 @@ def _response_in(record: dict[str, Any]) -> dict[str, Any] | None:
     return next(filter(_is_response, bodies), None)
 
 
-def _is_request(record: dict[str, Any]) -> bool:
-    asks = isinstance(record.get("messages"), list) or "input" in record or "request" in record
-    return asks and record.keys().isdisjoint(("response", "error"))
+def _asks(record: dict[str, Any]) -> bool:
+    return not record.keys().isdisjoint(("messages", "input", "request"))
 
 
 def _mark(step: Step) -> str:
@@ -89,6 +88,7 @@ class _Threads:
         self.seen: set[str] = set()
         self.request: dict[str, Any] = {}
         """One on a line of its own, which the next response answers."""
+        self.request_line: int | None = None
 
     def take(self, record: dict[str, Any], body: dict[str, Any]) -> None:
         response = convert(body, Response, strict=False)
@@ -128,6 +128,14 @@ class _Threads:
         self.by_reply.setdefault((thread.opening, mark), []).append(thread)
         self.by_id[response.id] = self.by_id[mark if step.calls else None] = thread
 
+    def end_call(self, stream: Stream) -> None:
+        for body in stream.unended():
+            with self.source.skipping():
+                self.take({}, body)
+        if self.request:
+            self.source.skip("the request has no response", self.request_line)
+            self.request = {}
+
     def _continued(
         self, request: _Request, history: list[Message], opening: str
     ) -> tuple[_Thread | None, int]:
@@ -149,24 +157,19 @@ def read(source: Source) -> Iterator[Draft]:
     threads, stream = _Threads(source), Stream()
     for record in source.records(dict[str, Any]):
         with source.skipping():
+            if _asks(record):
+                threads.end_call(stream)
             if is_event(record) or is_chunk(record):
                 if (body := stream.take(record)) is not None:
                     threads.take({}, body)
             elif (body := _response_in(record)) is not None:
                 threads.take(record, body)
-            elif _is_request(record):
-                for body in stream.unended():
-                    threads.take({}, body)
-                if threads.request:
-                    source.skip("the request before this one has no response")
+            elif _asks(record) and record.keys().isdisjoint(("response", "error")):
                 threads.request = record | (_body(record, "request") or {})
+                threads.request_line = source.line
             else:
                 source.skip("the record holds no response, as when a call has failed")
-    for body in stream.unended():
-        with source.skipping():
-            threads.take({}, body)
-    if threads.request:
-        source.skip("the last request has no response")
+    threads.end_call(stream)
     for thread in threads.all:
         thread.conversation.close()
         yield thread.draft

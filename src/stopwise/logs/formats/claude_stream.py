@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from msgspec import Struct, convert
+from msgspec import Struct, convert, field
 from msgspec.structs import replace
 
 from stopwise.core.step import Step
 from stopwise.logs.conversation import Conversation
-from stopwise.logs.draft import Draft
+from stopwise.logs.draft import Draft, unix_time
 from stopwise.logs.sharing import shares, with_run_totals
 from stopwise.logs.source import Format, Source
 from stopwise.wire.messages import Message
 from stopwise.wire.responses import Response
 from stopwise.wire.usage import AnthropicUsage, Dollars
+
+_COUNTS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
 
 
 class _Line(Struct):
@@ -24,6 +26,14 @@ class _Line(Struct):
     message: object = None
     usage: AnthropicUsage | None = None
     total_cost_usd: Dollars = None
+    by_model: dict[str, dict[str, object]] = field(default_factory=dict, name="modelUsage")
+    timestamp: object = None
+
+    @property
+    def tokens(self) -> int:
+        """Of a result: those of the whole session, with sub-agents."""
+        counts = [each.get(name) for each in self.by_model.values() for name in _COUNTS]
+        return sum(count for count in counts if isinstance(count, int))
 
 
 class _Agent:
@@ -33,15 +43,15 @@ class _Agent:
         self.call_ids: list[str | None] = []
         self.conversation = Conversation(self._add)
         self.turn_began = 0
-        self.costs: list[float | None] = []
+        self.results: list[_Line] = []
 
     def _add(self, step: Step, call_id: str | None) -> None:
         self.steps.append(step)
         self.call_ids.append(call_id)
 
-    def reply(self, response: Response) -> None:
+    def reply(self, response: Response, when: float | None) -> None:
         """A reply takes a line for each block."""
-        step, held = response.step(), self.conversation.step
+        step, held = replace(response.step(), ended_at=when), self.conversation.step
         if held and response.id and response.id == self.conversation.call_id:
             calls, text = [*held.calls, *step.calls], "\n".join(filter(None, [held.text, step.text]))
             self.conversation.step = replace(step, text=text, calls=calls, claim=step.claim and not calls)
@@ -61,7 +71,7 @@ class _Agent:
                 for step, usage, more in zip(turn, usages, shares(missing, sizes), strict=True)
             ]
         self.turn_began = len(self.steps)
-        self.costs.append(result.total_cost_usd)
+        self.results.append(result)
         self.conversation.hear("", human=True)
 
 
@@ -77,13 +87,18 @@ def read(source: Source) -> Iterator[Draft]:
             agents[call].draft.parent_id = name if call else None
         with source.skipping():
             _take(agents[call], line)
-    for agents in sessions.values():
+    for name, agents in sessions.items():
         for agent in agents.values():
             agent.conversation.close()
         steps = list(chain.from_iterable(agent.steps for agent in agents.values()))
-        # Of several results, the log does not say whether each cost includes the earlier ones.
-        costs = agents[None].costs if None in agents else []
-        priced = iter(with_run_totals(steps, source.prices.cost, cost_usd=costs[0] if len(costs) == 1 else 0))
+        results = agents[None].results if None in agents else []
+        if len(results) == 1:  # of several, the log does not say whether each includes the earlier ones
+            steps = with_run_totals(steps, source.prices.cost, cost_usd=results[0].total_cost_usd)
+            if (missing := results[0].tokens - sum(step.usage.tokens for step in steps if step.usage)) > 0:
+                source.skip(
+                    f"{missing:,} tokens of {name!r} are not in the printed calls; read its session files"
+                )
+        priced = iter(steps)
         for agent in agents.values():
             for step, call_id in zip(islice(priced, len(agent.steps)), agent.call_ids, strict=True):
                 agent.draft.add(step, call_id)
@@ -92,7 +107,7 @@ def read(source: Source) -> Iterator[Draft]:
 
 def _take(agent: _Agent, line: _Line) -> None:
     if line.type == "assistant":
-        agent.reply(convert(line.message, Response, strict=False))
+        agent.reply(convert(line.message, Response, strict=False), unix_time(line.timestamp))
     elif line.type == "user":
         message = convert(line.message, Message)
         agent.conversation.results += message.results()

@@ -107,7 +107,8 @@ def _usage(row: Record, cached_apart: bool) -> Usage | None:
     usage = usage_of(
         sent, output, **counts, cached_apart=cached_apart or ("uncached" in row and "sent" not in row)
     )
-    if usage and "estimated" in row and score(row["estimated"]):
+    partial = "total" not in row and ("output" not in row or not sent)
+    if usage and (partial or score(row.get("estimated"))):
         return usage + Usage(estimated=True)
     return usage
 

@@ -79,7 +79,9 @@ def usage_of(
     """Writers differ on whether cached and reasoning tokens are inside the main counts.
 
     The total settles it where there is one. Otherwise `cached_apart` does, and what cannot fit is beside.
+    Usage that lacks its input or its output is marked as an estimate.
     """
+    partial = (sent is None or output is None) and not total
     sent, output, read, written, written_1h, reasoning, total = (
         round(amount(count)) if count else 0
         for count in (sent, output, read, written, written_1h, reasoning, total)
@@ -94,4 +96,4 @@ def usage_of(
         sent += cached
     if not sent and not output:
         return Usage(total, estimated=True) if total else None  # an agent's tokens are nearly all input
-    return Usage(sent, output, read, written, min(written_1h, written))
+    return Usage(sent, output, read, written, min(written_1h, written), partial)
