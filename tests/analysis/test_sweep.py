@@ -3,6 +3,7 @@ import random
 import pytest
 from msgspec import structs
 
+from stopwise import Budget, Step
 from stopwise.analysis.loss import evidence
 from stopwise.analysis.playback import decisions, final_stop
 from stopwise.analysis.sweep import FINISHES, sweep
@@ -15,6 +16,7 @@ from stopwise.core.rule import AnyOf, Rule
 from stopwise.core.step import Step, ToolCall, Usage
 from stopwise.core.tracker import Tracker
 from stopwise.core.verdict import COMPLETE, INCOMPLETE, VIOLATION
+from stopwise.logs import read_logs
 from tests.analysis.replay_runs import ended, from_records, imported, look, no_price, recorded, started
 
 
@@ -189,3 +191,9 @@ def test_under_an_enforced_policy_only_shadow_and_holdout_runs_show_the_loss():
 def test_an_enforced_policy_that_stopped_nothing_hides_nothing():
     runs = [recorded(steps, PolicyData()) for steps in ("ab", "abcd")]
     assert lost_share(runs, just(rules.MaxSteps(3))) == 0.5
+
+
+def test_a_stop_from_outside_is_not_credited_to_the_policy(tmp_path):
+    with just(rules.MaxSteps(5)).start(record=tmp_path, budget=Budget(0.1)) as run:
+        assert run.observe(Step(cost_usd=0.1)).rule == "budget"
+    assert sweep(read_logs(tmp_path).runs, [just(rules.MaxSteps(5))]).rule(0, 0) is None

@@ -169,3 +169,11 @@ def test_a_tool_result_cut_short_is_reported_even_when_only_costs_are_read(tmp_p
     path = write(tmp_path / "s.jsonl", *claude_session())
     path.write_bytes(path.read_bytes()[:-60])
     assert [entry.line for entry in read_logs(path, costs_only=True).skipped] == [7]
+
+
+@both_ways
+def test_replies_whose_lines_interleave_lose_no_output(tmp_path, costs_only):
+    outputs = [("m1", 9), ("m2", 9), ("m1", 159), ("m2", 40), ("m1", 159)]
+    lines = [claude_reply(reply, "text", output=tokens) for reply, tokens in outputs]
+    steps = steps_of(read_logs(write(tmp_path / "s.jsonl", *lines), costs_only=costs_only))
+    assert (len(steps), sum(step.usage.output_tokens for step in steps)) == (2, 199)

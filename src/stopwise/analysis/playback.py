@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from stopwise.core.decision import Decision
 from stopwise.core.engine import Engine
-from stopwise.core.events import CallAhead, Event
+from stopwise.core.events import CallAhead, Event, Halt
 from stopwise.core.outcome import Status
 from stopwise.core.policy import PolicyData
 from stopwise.core.signals import Signals
@@ -40,7 +40,7 @@ def final_stop(policy: PolicyData, run: LoggedRun) -> Decision | None:
                 engine.feed(CallAhead(spent=record.resumed))
         elif isinstance(record, Signals) and engine.state.stop is not None:
             return engine.state.stop
-        else:
+        elif not isinstance(record, Halt):  # a shared budget or a pause is not the policy's doing
             engine.feed(record)
     return engine.state.stop if was_stopped(run) else None
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from stopwise.analysis.clauses import NEVER, Clauses, Floats, Ints
 from stopwise.analysis.playback import final_stop, was_stopped
-from stopwise.core.events import Grant, Halt, HumanTurn, Verified
+from stopwise.core.events import Grant, HumanTurn, Verified
 from stopwise.core.policy import PolicyData
 from stopwise.core.verdict import INCOMPLETE, VIOLATION
 from stopwise.logs.run import LoggedRun
@@ -110,7 +110,7 @@ class _Outside:
                 if type(record) is Verified:
                     self.lifted[index] |= record.status is VIOLATION
                     self.refusals[index] += record.claimed and record.status is INCOMPLETE
-                elif type(record) in (Grant, Halt, HumanTurn):
+                elif type(record) in (Grant, HumanTurn):
                     self.lifted[index] = True
                 elif type(record) is Started and record.resumed is not None:
                     self.restarted[index] = True

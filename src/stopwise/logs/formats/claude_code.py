@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from stopwise.core.step import Step, ToolCall
+from stopwise.core.step import Step, ToolCall, Usage
 from stopwise.logs.conversation import Conversation, from_a_person
 from stopwise.logs.draft import Draft, unix_time
 from stopwise.logs.source import Format, Source
@@ -62,7 +62,9 @@ class _Costs:
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
-        self.seen: set[str | None] = set()
+        self.seen: dict[str | None, int] = {}
+        """The output tokens of each earlier reply."""
+        self.late_output = 0
         self.line = _BareLine()
         self.message: _BareMessage | None = None
         """The latest reply, from the line on which its output is greatest."""
@@ -74,13 +76,26 @@ class _Costs:
             now, before = message.usage, held.usage
             if before and (now is None or (now.output_tokens or 0) < (before.output_tokens or 0)):
                 return True
-        elif (message.id in self.seen and message.id) or message.model == "<synthetic>":
+        elif message.model == "<synthetic>":
+            return False
+        elif message.id and message.id in self.seen:
+            # Where two replies' lines interleave, the rest of the first one's output counts to the second.
+            more = max(((message.usage and message.usage.output_tokens) or 0) - self.seen[message.id], 0)
+            self.seen[message.id] += more
+            self.late_output += more
             return False
         else:
             self.close()
-            self.seen.add(message.id)
         self.line, self.message = line, message
         return True
+
+    def usage(self, message: _BareMessage) -> Usage | None:
+        """Of the reply that is being closed."""
+        usage = message.usage.usage() if message.usage else None
+        self.seen[message.id] = usage.output_tokens if usage else 0
+        if usage and self.late_output:
+            usage, self.late_output = usage + Usage(0, self.late_output), 0
+        return usage
 
     def receive(self, line: _BareLine) -> None:
         pass
@@ -89,7 +104,7 @@ class _Costs:
         if (message := self.message) is None:
             return
         when = unix_time(self.line.timestamp)
-        if message.usage and (usage := message.usage.usage()):
+        if usage := self.usage(message):
             self.draft.add_cost(usage, message.model, self.line.cost_usd, when, message.id)
         else:
             self.draft.add(Step(model=message.model, cost_usd=self.line.cost_usd, ended_at=when), message.id)
@@ -130,7 +145,7 @@ class _Whole(_Costs):
             step = Step(
                 text="\n".join(self.texts),
                 calls=list(self.calls.values()),
-                usage=message.usage.usage() if message.usage else None,
+                usage=self.usage(message),
                 model=message.model,
                 cost_usd=self.line.cost_usd,
                 claim=not self.calls and message.stop_reason not in UNFINISHED,
