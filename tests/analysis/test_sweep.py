@@ -3,7 +3,7 @@ import random
 import pytest
 from msgspec import structs
 
-from stopwise import Budget, Step
+from stopwise import Budget, Policy
 from stopwise.analysis.loss import evidence
 from stopwise.analysis.playback import decisions, final_stop
 from stopwise.analysis.sweep import FINISHES, sweep
@@ -194,6 +194,6 @@ def test_an_enforced_policy_that_stopped_nothing_hides_nothing():
 
 
 def test_a_stop_from_outside_is_not_credited_to_the_policy(tmp_path):
-    with just(rules.MaxSteps(5)).start(record=tmp_path, budget=Budget(0.1)) as run:
+    with Policy().start(record=tmp_path, budget=Budget(0.1)) as run:
         assert run.observe(Step(cost_usd=0.1)).rule == "budget"
     assert sweep(read_logs(tmp_path).runs, [just(rules.MaxSteps(5))]).rule(0, 0) is None
