@@ -5,14 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from benchmarks.corpora import corpora, set_aside
-from stopwise.analysis.tuning.fitting import LEAST_SPREAD, Prior
+from stopwise.analysis.tuning.fitting import BY_CONTEXT, LEAST_SPREAD, Prior
 from stopwise.analysis.tuning.sample import Sample
 from stopwise.analysis.tuning.table import Table
 from stopwise.core.rules.learned_inputs import FIGURES
 from stopwise.logs import read_logs
 from stopwise.logs.run import LoggedRun
 
-PENALTY = 0.5
+PENALTY = 1.0
 
 
 def fit_prior(workloads: Iterable[list[LoggedRun]]) -> Prior:
@@ -24,7 +24,7 @@ def fit_prior(workloads: Iterable[list[LoggedRun]]) -> Prior:
         centred = table.figures - weight @ table.figures
         scaled = centred / np.maximum(np.sqrt(weight @ centred**2), LEAST_SPREAD)
         products.append(scaled.T * weight @ scaled)
-        with_targets.append(scaled.T * weight @ table.targets)
+        with_targets.append(scaled.T * weight @ (table.targets - centred @ BY_CONTEXT))
     weights = np.linalg.solve(np.mean(products, 0) + PENALTY * np.eye(len(FIGURES)), np.mean(with_targets, 0))
     return {
         name: (spend, failure)

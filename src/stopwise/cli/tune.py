@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
 
         write_tune_page(args.html, logs, tuning)
     if args.json:
-        print_json(tuning.as_dict() | {"skipped": logs.skipped})
+        print_json(tuning.as_dict() | logs.unused())
         if tuning.refusal:
             print(f"stopwise: {tuning.refusal}", file=sys.stderr)
     else:

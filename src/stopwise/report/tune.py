@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from stopwise.analysis.auditing.result import Audit
+from stopwise.analysis.tuning.choosing import losses_compared
 from stopwise.analysis.tuning.learning import SIGNALS_ONLY, WITH_WORDS
 from stopwise.analysis.tuning.result import Point, Tuning
 from stopwise.core.rule import AllOf, Rule
@@ -125,8 +126,9 @@ def _cells(tuning: Tuning, point: Point) -> list[str]:
 
 def _compared(tuning: Tuning) -> Iterator[Table]:
     if rows := [[name, share(saved)] for name, saved in tuning.compared.items() if saved > 0]:
+        least, *_, most = map(share, losses_compared(tuning.max_loss))
         note = (
-            f"On the fitting tasks, at losses near {share(tuning.max_loss)}. The plainer wins a close call."
+            f"The mean on the fitting tasks, at losses from {least} to {most}. The plainer wins a close call."
         )
         yield Table("Rules compared", ["Rule", "Saved"], rows, note=note)
 
@@ -162,12 +164,12 @@ def _advice(tuning: Tuning) -> Iterator[str]:
     if tuning.best_cap and tuning.chosen and tuning.best_cap.net_share > tuning.chosen.net_share:
         yield (
             "Where a certified limit falls is partly luck, and here it favoured the cap. The rule was chosen "
-            "beforehand, at equal loss; to switch now would weaken the bound."
+            "beforehand; to switch now would weaken the bound."
         )
     if tuning.runs > tuning.tasks:
         yield "In the bound, each task with a resolved run counts once, through one such run drawn at random."
     if not tuning.compared:
-        yield "Certifying took nearly all the tasks. With more, rules other than a cap can be tried."
+        yield "Certifying took nearly all the tasks. With more, rules could be compared."
     elif not tuning.has_text:
         yield (
             "These runs have no text. With record_text=True the learned rule could also read the agent's "
@@ -176,8 +178,8 @@ def _advice(tuning: Tuning) -> Iterator[str]:
     if policy.needs_text:
         yield (
             "The policy file holds words that are common in these logs, and replaying it needs logs with "
-            f"text. With --no-words it holds none: that rule saved {share(tuning.compared[SIGNALS_ONLY])} "
-            f"where this one saved {share(tuning.compared[WITH_WORDS])}."
+            "text. With --no-words it holds none: when rules were compared, that one saved "
+            f"{share(tuning.compared[SIGNALS_ONLY])} and this one {share(tuning.compared[WITH_WORDS])}."
         )
     if policy.holdout:
         yield f"{share(policy.holdout)} of live runs go on to the backstop, which cuts the saving as much."

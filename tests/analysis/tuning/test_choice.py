@@ -43,6 +43,16 @@ def test_where_a_cap_is_as_good_it_is_the_cap_and_replay_gives_the_same_figures(
     assert tuning.saved_share > 0.6
 
 
+def test_with_too_few_runs_to_compare_rules_it_is_learned_from_signals_or_else_a_cap():
+    runs = logs_of(words_tell, text=True).runs
+    resolved = [run for run in runs if run.resolved][:48]
+    failed = [run for run in runs if not run.resolved][:30]
+    few, none = tune(Logs(runs=resolved + failed)), tune(Logs(runs=resolved))
+
+    assert (few.chosen.name, few.compared, few.certifying_tasks) == ("learned from signals", {}, 45)
+    assert none.chosen.name in candidates.CAP_NAMES.values()
+
+
 def test_every_plain_candidate_stops_where_its_rules_do():
     sample = Sample.of(logs_of(loops_tell, 60).runs)
     cap, *_ = caps = candidates.caps(sample)

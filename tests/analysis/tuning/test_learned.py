@@ -16,7 +16,8 @@ from stopwise.analysis.tuning.prior import PRIOR
 from stopwise.analysis.tuning.sample import Sample
 from stopwise.analysis.tuning.table import Table
 from stopwise.core.errors import InputError
-from stopwise.core.rules.learned_inputs import FIGURES
+from stopwise.core.rules.learned_inputs import FIGURES, terms
+from stopwise.core.step import Usage
 from stopwise.logs.run import Logs
 from tests.analysis.tuning.tuned import logs_of, tuning_of
 
@@ -130,3 +131,23 @@ def test_a_damaged_model_is_refused_when_it_is_loaded(old, new, message, tmp_pat
 
     with pytest.raises(InputError, match=message):
         Policy.load(path)
+
+
+def test_a_run_with_twice_the_context_is_expected_to_spend_twice_as_much_more():
+    # Nothing in these logs shows it, since every call has the same context.
+    def run(number, context):
+        steps = [Step(usage=Usage(context, 10), cost_usd=0.01)] * (2 + number % 5)
+        return logged(steps, str(number), str(number), number % 2 == 0)
+
+    table = Table(Sample.of([run(number, 10_000) for number in range(20)]), with_words=False)
+    rule = Fit(table, np.ones(len(table.task), bool), PRIOR, with_words=False).rule()
+    small, large = (rule.scores(run(0, context).steps)[0] for context in (10_000, 20_000))
+
+    assert large - small == pytest.approx(np.log(2), abs=1e-3)
+
+
+def test_the_words_of_results_and_prompts_are_not_read():
+    step = Step(prompt="private", text="Looking", calls=[ToolCall("read", "ledger", "confidential")])
+    found = terms(logged([step], "a", "a", True, text=True).steps[0], with_words=True)
+
+    assert set().union(*found.values()) == {"read", "looking", "ledger"}

@@ -17,8 +17,8 @@ from stopwise.analysis.tuning.sample import Sample
 from stopwise.core.rule import Rule
 from stopwise.core.rules import MaxSteps
 
-# From 0.5 to 0.8, public logs gave the same mean saving. More steadies the limit, and less the choice.
-CERTIFYING_SHARE = 0.7
+# More steadies the limit, and less the choice. On public logs, 0.7 and 0.9 both saved a little less.
+CERTIFYING_SHARE = 0.8
 MOST_LIMITS_TRIED = 20
 
 

@@ -12,14 +12,12 @@ from stopwise.analysis.tuning.candidates import Candidate
 from stopwise.analysis.tuning.sample import Sample
 from stopwise.core.policy import PolicyData
 
-# The saving at one loss hangs on a few runs, so candidates are compared over these multiples of it.
-LOSSES_COMPARED = np.linspace(0.4, 2, 9)
 # What a candidate must save beyond the cap on spend. Among many, some look good by luck alone.
 LEARNED_MARGIN = 0.05
 MARGIN = 0.2
-# With fewer resolved runs, a comparison is mostly noise.
-FEWEST_RESOLVED_TO_CHOOSE = 10
-# A tighter backstop uses up the allowed loss on runs that are nearly done: with none, a fifth less is saved.
+# With more resolved runs than this, luck counts for less, and the margins shrink.
+MANY_RESOLVED = 50
+# A tighter backstop uses up the allowed loss on runs that are nearly done.
 BACKSTOP_ROOM = 3
 DEFAULT_BACKSTOP = PolicyData().backstop or 0
 
@@ -30,9 +28,15 @@ class Judged(Struct, frozen=True):
     merit: float
 
 
+def losses_compared(max_loss: float) -> list[float]:
+    """The saving at one loss hangs on a few runs, so candidates are compared over a range."""
+    return list(np.linspace(0.4 * max_loss, min(4 * max_loss, max_loss + 0.15, 1), 9))
+
+
 def rank(sample: Sample, learned: Iterable[Candidate], max_loss: float, aftermath: Aftermath) -> list[Judged]:
     """The best first and, among equals, the plainest."""
-    losses = np.minimum(LOSSES_COMPARED * max_loss, 1).tolist()
+    losses = losses_compared(max_loss)
+    luck = np.sqrt(MANY_RESOLVED / max(sample.resolved_runs, MANY_RESOLVED))
 
     def judge(candidate: Candidate, margin: float = MARGIN) -> Judged:
         nets = [
@@ -43,6 +47,7 @@ def rank(sample: Sample, learned: Iterable[Candidate], max_loss: float, aftermat
         ]
         # A limit need not use all the loss that it may.
         net = float(np.maximum.accumulate(nets)[1:].mean())
+        margin *= luck
         return Judged(candidate, net, net - abs(net) * margin / (1 + margin))
 
     spend_cap, *other_caps = candidates.caps(sample)

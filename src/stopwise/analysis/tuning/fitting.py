@@ -13,13 +13,16 @@ from stopwise.core.rules.learned import Forecast, Learned
 Prior = Mapping[str, tuple[float, float]]
 """By figure, what one standard deviation of it adds to the log of the spend to come, and to failure."""
 
+BY_CONTEXT = np.array([(name == "context_size", 0) for name in inputs.FIGURES])
+"""Each call pays for the context again, so twice the context is twice the spend to come. Priors add to it."""
+
 # Each is the number of tasks' worth of evidence that pulls weights back. Half or twice as much did alike.
-FIGURE_PENALTY = 120
+FIGURE_PENALTY = 240
 WORD_PENALTY = 2
 TOOL_PENALTY = 20
 LEAST_SPREAD = 0.05
 DIGITS = 4
-USUAL_FAILURE_WEIGHT = 0.5
+USUAL_FAILURE_WEIGHT = 1.0
 WORDS_NOTE = (
     f"This rule holds words from the logs, each of which was in at least {FEWEST_TASKS_OF_A_TERM} tasks. "
     "Read them before you share this file."
@@ -35,7 +38,7 @@ class Fit:
         self.usual = weight @ table.figures
         spread = np.sqrt(weight @ (table.figures - self.usual) ** 2)
         per_spread = (spread > 1e-6) / np.maximum(spread, LEAST_SPREAD)
-        expected = per_spread[:, None] * [prior.get(name, (0, 0)) for name in inputs.FIGURES]
+        expected = BY_CONTEXT + per_spread[:, None] * [prior.get(name, (0, 0)) for name in inputs.FIGURES]
         word_room = with_words * WORD_PENALTY**-0.5
         room = [TOOL_PENALTY**-0.5 if kind == inputs.TOOLS else word_room for kind, _ in table.names]
         # Each weight is measured in how far it may stray from the prior, so one penalty serves for all.
@@ -57,6 +60,7 @@ class Fit:
         moves = [cg(normal, pull(errors), rtol=1e-3)[0] for errors in (table.targets - self._sums(start)).T]
         self.weights = (start + scale[:, None] * np.transpose(moves)).round(DIGITS)
         self.bases = (weight @ (table.targets - self._sums(self.weights))).round(DIGITS)
+        self.usual_terms = (weight @ table.fading @ table.terms @ self.weights[len(expected) :]).round(DIGITS)
 
     def _sums(self, weights: Floats) -> Floats:
         table, count = self.table, len(inputs.FIGURES)
@@ -67,7 +71,8 @@ class Fit:
         return np.asarray(self._sums(self.weights) + self.bases)
 
     def rule(self) -> Learned:
-        spend_to_come, failure = map(self._forecast, self.bases.tolist(), self.weights.T.tolist())
+        columns = self.bases.tolist(), self.usual_terms.tolist(), self.weights.T.tolist()
+        spend_to_come, failure = map(self._forecast, *columns)
         return Learned(
             note=WORDS_NOTE if {*spend_to_come.terms, *failure.terms} - {inputs.TOOLS} else "",
             measure=self.table.measure,
@@ -78,10 +83,11 @@ class Fit:
             failure=failure,
         )
 
-    def _forecast(self, base: float, weights: list[float]) -> Forecast:
+    def _forecast(self, base: float, usual_terms: float, weights: list[float]) -> Forecast:
         count = len(inputs.FIGURES)
         terms: dict[str, dict[str, float]] = {}
         for (kind, term), weight in sorted(zip(self.table.names, weights[count:], strict=True)):
             if weight:
                 terms.setdefault(kind, {})[term] = weight
-        return Forecast(base=base, figures=dict(zip(inputs.FIGURES, weights, strict=False)), terms=terms)
+        figures = dict(zip(inputs.FIGURES, weights, strict=False))
+        return Forecast(base=base, figures=figures, terms=terms, usual_terms=usual_terms)

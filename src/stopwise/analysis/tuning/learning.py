@@ -14,7 +14,7 @@ from stopwise.core.rules.learned_inputs import FIGURES
 
 FOLDS = 5
 # Where failure is hard to foresee, as on most logs, the first does best. Where it is plain, the others do.
-FAILURE_WEIGHTS = (USUAL_FAILURE_WEIGHT, 2.0, 8.0)
+FAILURE_WEIGHTS = (USUAL_FAILURE_WEIGHT, 3.0, 8.0)
 SIGNALS_ONLY, WITH_WORDS = "learned from signals", "learned from signals and words"
 
 

@@ -57,7 +57,7 @@ class Tuning(Struct, frozen=True, kw_only=True):
     frontier: dict[str, list[Point]] = {}
     """The chosen rule and the best cap at other limits. These are estimates, with no guarantee."""
     compared: dict[str, float] = {}
-    """By candidate, its mean net saving on the fitting tasks, at losses around `max_loss`."""
+    """By candidate, its mean net saving on the fitting tasks, over a range of losses about `max_loss`."""
     retries: int = 0
     failure_cost_usd: float = 0.0
     has_text: bool = False

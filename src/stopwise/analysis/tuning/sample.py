@@ -14,6 +14,8 @@ from stopwise.core.rule import Rule
 from stopwise.core.rules.soft_cap import Measure
 from stopwise.logs.run import LoggedRun
 
+FEW_RESOLVED = 10
+
 
 class Sample(Struct, frozen=True, kw_only=True):
     """Some arrays have an entry a run; the others, like all scores, an entry a step, with runs end to end."""
@@ -63,6 +65,15 @@ class Sample(Struct, frozen=True, kw_only=True):
     @property
     def weight(self) -> Floats:
         return self.known.weight
+
+    @property
+    def resolved_runs(self) -> int:
+        return int(np.count_nonzero(self.weight[self.known.resolved]))
+
+    @property
+    def is_scant(self) -> bool:
+        """So few runs resolved that a comparison of rules, or a high quantile, is mostly noise."""
+        return self.resolved_runs < FEW_RESOLVED
 
     @property
     def fitted_at(self) -> Flags:

@@ -11,7 +11,7 @@ from stopwise.analysis.headline import headline
 from stopwise.analysis.tuning import candidates
 from stopwise.analysis.tuning.aftermath import Aftermath
 from stopwise.analysis.tuning.certifying import Split, certify
-from stopwise.analysis.tuning.choosing import FEWEST_RESOLVED_TO_CHOOSE, backstop_for, by_name, rank
+from stopwise.analysis.tuning.choosing import backstop_for, by_name, rank
 from stopwise.analysis.tuning.estimates import Estimates
 from stopwise.analysis.tuning.fitting import Prior
 from stopwise.analysis.tuning.learning import learned_rules
@@ -76,14 +76,15 @@ def tune(
 
     aftermath = Aftermath(retries, failure_cost_usd)
     fitting, ranked = split.fitting, []
-    if np.count_nonzero(fitting.weight[fitting.known.resolved]) >= FEWEST_RESOLVED_TO_CHOOSE:
-        progress(STAGES[0])
-        learned = list(learned_rules(fitting, prior, words and result.has_text, seed))
+    progress(STAGES[0])
+    learned = list(learned_rules(fitting, prior, words and result.has_text and not fitting.is_scant, seed))
+    if not fitting.is_scant:
         progress(STAGES[1])
         ranked = rank(fitting, learned, max_loss, aftermath)
 
     progress(STAGES[2])
-    order = [judged.candidate for judged in ranked] or candidates.caps(fitting)
+    # Even from a few tasks, the usual learned rule did as well as a cap on public logs, and mostly better.
+    order = [judged.candidate for judged in ranked] or [*learned[:1], *candidates.caps(fitting)]
     plain = next(candidate for candidate in order if candidate.name in candidates.CAP_NAMES.values())
     best, plain = (candidate.scored_on(sample.reweighted(split.unseen)) for candidate in (order[0], plain))
     chosen, cap = (

@@ -19,6 +19,7 @@ LONGEST_WORD = 16
 MOST_TERMS_OF_A_KIND = 500
 # Without a ceiling, the few longest resolved runs set the limit, though stopping them so late saves little.
 HIGH_SPEND = 0.9
+NO_CEILING = 1e12
 
 
 class Table:
@@ -28,9 +29,8 @@ class Table:
         self.measure = sample.measure
         run = sample.run_at[sample.fitted_at]
         self.task = sample.task[run]
-        self.high_spend = float(
-            np.quantile(sample.spend, HIGH_SPEND, weights=sample.weight, method="inverted_cdf")
-        )
+        high_spend = np.quantile(sample.spend, HIGH_SPEND, weights=sample.weight, method="inverted_cdf")
+        self.high_spend = NO_CEILING if sample.is_scant else float(high_spend)
         # A long run has many steps, but they are much alike.
         self.weight = sample.weight[run] / np.sqrt(np.bincount(run)[run])
         to_come = [inputs.log_spend(left, self.measure) for left in sample.left_at[sample.fitted_at].tolist()]

@@ -14,7 +14,7 @@ from stopwise.core.rules import learned_inputs as inputs
 from stopwise.core.rules.soft_cap import Measure, amount, lacks_measure
 from stopwise.core.signals import Signals
 
-# Early on, waiting is cheap and tells much, so spend so far counts too. From 0.4 to 0.55 did alike on logs.
+# Early on, waiting is cheap and tells much, so spend so far counts too. From 0.35 to 0.5 did alike on logs.
 SPENT_WEIGHT = 0.5
 MOST_CAUSES = 3
 _SPEND = inputs.FIGURES.index("spend")
@@ -26,9 +26,16 @@ class Forecast(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     base: float
     figures: dict[str, float]
     terms: dict[str, dict[str, float]] = {}
+    usual_terms: float = 0.0
+    """What the terms came to on average in the logs, by which a stop is explained."""
 
     def __post_init__(self) -> None:
-        _check(self.figures, self.base, *(sum(weights.values()) for weights in self.terms.values()))
+        _check(
+            self.figures,
+            self.base,
+            self.usual_terms,
+            *(sum(weights.values()) for weights in self.terms.values()),
+        )
 
     def after(self, values: list[float], terms: dict[str, set[str]], recent: list[float]) -> float:
         """The forecast after a step. `recent` keeps what the terms of the last steps came to."""
@@ -103,7 +110,10 @@ class Learned(Rule, frozen=True, kw_only=True):
             f"{trait} ({'high' if excess[trait] > 0 else 'low'})": push for trait, push in pushes.items()
         }
         recent = f"the {'words' if self.needs_text else 'tools'} of its last steps"
-        causes[recent] = self.weigh(_faded(memory["spend_to_come"]), _faded(memory["failure"]))
+        causes[recent] = self.weigh(
+            _faded(memory["spend_to_come"]) - self.spend_to_come.usual_terms,
+            _faded(memory["failure"]) - self.failure.usual_terms,
+        )
         first, *others = sorted(causes, key=causes.__getitem__, reverse=True)[:MOST_CAUSES]
         return ", then ".join([first, *(cause for cause in others if causes[cause] > 0)])
 

@@ -94,13 +94,12 @@ def figures(signals: Signals, memory: Memory, measure: Measure) -> list[float]:
 
 
 def terms(signals: Signals, with_words: bool) -> dict[str, set[str]]:
-    """The tools called and, by where they stand, the distinct words of the step."""
+    """The tools called and, by where they stand, the distinct words that the agent wrote."""
     found = {TOOLS: {call.tool for call in signals.calls}}
     if with_words and (step := signals.content) is not None:
         calls = step.calls[:MOST_CALLS_READ]
         found["reply_words"] = _words([step.text], OWN_TEXT_END)
         found["argument_words"] = _words([call.arguments for call in calls], TOOL_TEXT_END)
-        found["result_words"] = _words([step.prompt, *(call.result for call in calls)], TOOL_TEXT_END)
     return found
 
 
