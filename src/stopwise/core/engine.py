@@ -134,9 +134,9 @@ class Engine:
                 if rule.hard or isinstance(error, UnknownPrice):
                     raise
                 watch.broken = True
-                self.state.faults.append(
-                    f"rule {rule.name} raised {type(error).__name__} and was switched off"
-                )
+                missing = rule.lacks(signals)
+                cause = f"needs {missing}," if missing else f"raised {type(error).__name__}"
+                self.state.faults.append(f"rule {rule.name} {cause} and was switched off")
         return chosen
 
     def _before_call(self, call: CallAhead) -> Decision:

@@ -70,9 +70,14 @@ def _policy_in_words(tuning: Tuning, chosen: Point) -> str:
                 return " together with ".join(map(named, rule.rules))
         return f"the rule {rule.name} at {rule.limit:g}"
 
-    if not (rules := " or ".join(map(named, tuning.policy.soft_rules))):
-        return f"A cap of {tuning.backstop:,} steps"
-    return f"{rules[0].upper()}{rules[1:]}, with a backstop at {tuning.backstop:,} steps,"
+    soft, backstop = tuning.policy.soft_rules, f"{tuning.backstop:,} steps"
+    match soft:
+        case ():
+            return f"A cap of {backstop}"
+        case (Learned() as learned, SoftCap() as ceiling):
+            soft, backstop = (learned,), f"{backstop} or {amount(ceiling.limit, ceiling.measure)}"
+    rules = " or ".join(map(named, soft))
+    return f"{rules[0].upper()}{rules[1:]}, with a backstop at {backstop},"
 
 
 def _aftermath(tuning: Tuning, chosen: Point) -> str:

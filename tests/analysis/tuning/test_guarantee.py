@@ -55,11 +55,11 @@ def test_the_certifying_tasks_have_no_part_in_the_model_or_the_choice():
         for run, held in zip(runs, unseen, strict=True)
     ]
     before, after = tuning_of(errors_tell), tune(Logs(runs=changed))
-    (old,), (new,) = before.policy.soft_rules, after.policy.soft_rules
+    (old, old_ceiling), (new, new_ceiling) = before.policy.soft_rules, after.policy.soft_rules
 
     assert old.limit != new.limit
     assert structs.replace(old, limit=new.limit) == new
-    assert (before.compared, before.backstop) == (after.compared, after.backstop)
+    assert (before.compared, before.backstop, old_ceiling) == (after.compared, after.backstop, new_ceiling)
 
 
 @pytest.mark.parametrize("kind", [errors_tell, length_tells])

@@ -113,7 +113,19 @@ def test_a_run_with_no_price_goes_on_to_the_backstop():
         stops = [run.observe(Step(calls=[ToolCall("read", n, "x")])) for n in range(policy.limits[0].limit)]
 
     assert [stop.rule for stop in stops if stop.stop] == ["max_steps"]
-    assert "learned" in run.outcome.faults[0]
+    assert [fault.split(" needs a price")[0] for fault in run.outcome.faults] == [
+        "rule learned",
+        "rule soft_cap",
+    ]
+
+
+def test_a_run_unlike_any_in_the_logs_cannot_spend_without_end():
+    policy = tuning_of(errors_tell).policy
+    _, ceiling = policy.soft_rules
+    step = Step(calls=[ToolCall("read", 1, "x")], usage=Usage(1, 1), cost_usd=ceiling.limit)
+
+    assert policy.start().observe(step).stop
+    assert ceiling.limit < 3 * max(run.spent.cost_usd for run in logs_of(errors_tell).runs)
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from math import ceil
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from stopwise.analysis.tuning import candidates
 from stopwise.analysis.tuning.aftermath import Aftermath
 from stopwise.analysis.tuning.candidates import Candidate
 from stopwise.analysis.tuning.sample import Sample
 from stopwise.core.policy import PolicyData
+from stopwise.core.rules import Learned
 
 # What a candidate must save beyond the cap on spend. Among many, some look good by luck alone.
 LEARNED_MARGIN = 0.05
@@ -75,6 +76,16 @@ def by_name(ranked: list[Judged]) -> dict[str, float]:
     for judged in ranked:
         shares.setdefault(judged.candidate.name, judged.net_share)
     return shares
+
+
+def with_spend_ceiling(candidate: Candidate, sample: Sample) -> Candidate:
+    """A learned rule knows nothing of runs far costlier than those it was fitted on, so a cap takes them."""
+    resolved = sample.spend[sample.known.resolved & (sample.weight > 0)]
+    if not isinstance(candidate.rule, Learned) or not resolved.any():
+        return candidate
+    cap = candidates.cap(sample, sample.measure)
+    ceiling = cap.limit_above(float(resolved.max() * (2 + BACKSTOP_ROOM / np.sqrt(len(resolved)))))
+    return structs.replace(candidate.or_when(cap, ceiling), name=candidate.name)
 
 
 def backstop_for(candidate: Candidate, sample: Sample, max_loss: float, holdout: bool) -> int:

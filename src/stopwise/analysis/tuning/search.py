@@ -11,7 +11,7 @@ from stopwise.analysis.headline import headline
 from stopwise.analysis.tuning import candidates
 from stopwise.analysis.tuning.aftermath import Aftermath
 from stopwise.analysis.tuning.certifying import Split, certify
-from stopwise.analysis.tuning.choosing import backstop_for, by_name, rank
+from stopwise.analysis.tuning.choosing import backstop_for, by_name, rank, with_spend_ceiling
 from stopwise.analysis.tuning.estimates import Estimates
 from stopwise.analysis.tuning.fitting import Prior
 from stopwise.analysis.tuning.learning import learned_rules
@@ -86,7 +86,8 @@ def tune(
     # Even from a few tasks, the usual learned rule did as well as a cap on public logs, and mostly better.
     order = [judged.candidate for judged in ranked] or [*learned[:1], *candidates.caps(fitting)]
     plain = next(candidate for candidate in order if candidate.name in candidates.CAP_NAMES.values())
-    best, plain = (candidate.scored_on(sample.reweighted(split.unseen)) for candidate in (order[0], plain))
+    best = with_spend_ceiling(order[0], fitting)
+    best, plain = (candidate.scored_on(sample.reweighted(split.unseen)) for candidate in (best, plain))
     chosen, cap = (
         certify(candidate, backstop_for(candidate, fitting, max_loss, holdout > 0), split, aftermath)
         for candidate in (best, plain)

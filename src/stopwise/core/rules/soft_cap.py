@@ -26,7 +26,8 @@ class SoftCap(Rule, frozen=True, kw_only=True):
         type(_LIMITS[self.measure])(self.limit)  # which refuses a limit that is no amount
 
     def score(self, signals: Signals, memory: Memory) -> float:
-        return _LIMITS[self.measure].used(signals)
+        # Unknown spend raises a TypeError here, which switches a soft rule off and takes no run down.
+        return float(getattr(signals, self.measure))
 
     def explain(self, signals: Signals, memory: Memory, score: float) -> str:
         return f"it reached its cap of {amount(self.limit, self.measure)}"
