@@ -53,7 +53,8 @@ def test_checkpoint_1(tmp_path):
     assert outcome.state == {"raw": b"\xff", "big": 2**70, "n": 5, "history": [1, 2, 3, 4]}
 
 
-def test_hook_state_1(tmp_path):
+def test_hook_state_1(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # the stored paths are relative
     make_folder(tmp_path)
     shutil.copy(HERE / "hook-1.state", state_file(tmp_path, "s"))
     program = Program(tmp_path)
