@@ -73,7 +73,7 @@ def test_a_rule_of_ones_own_nudges_stops_and_is_stored(tmp_path):
 
 def test_a_broken_soft_rule_is_logged_once_and_the_run_goes_on(caplog):
     run = Policy(Broken() | MaxSteps(5), warn_at=None).start()
-    assert [run.observe(step).stop for step in SAME[:5]] == [False] * 4 + [True]
+    assert [bool(run.observe(step)) for step in SAME[:5]] == [False] * 4 + [True]
     assert run.finish().faults == ("rule broken raised ZeroDivisionError and was switched off",)
     assert len(caplog.records) == 1
 

@@ -49,7 +49,7 @@ def evidence(runs: Sequence[LoggedRun]) -> Evidence:
     """
     starts = [run.records[0] if run.records and isinstance(run.records[0], Started) else None for run in runs]
     censored = any(
-        start is not None and not start.shadow and was_stopped(run)
+        start is not None and not start.shadow and run.cut_short and was_stopped(run)
         for run, start in zip(runs, starts, strict=True)
     )
     weights = [

@@ -68,4 +68,5 @@ def _input_words(args: argparse.Namespace) -> str:
     flags += [("--price", price) for price in args.price]
     # The shell may have turned one pattern into thousands of names.
     paths = args.paths if len(args.paths) <= 3 else ["PATH..."]
-    return shlex.join([*paths, *(word for flag in flags if flag[1] for word in flag)])
+    words = [word for flag in flags if flag[1] for word in flag]
+    return shlex.join([*paths, *words, *["--limit-is-failure"] * args.limit_is_failure])

@@ -24,6 +24,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the logs").add_argument
     add("--labels", metavar="FILE", help="CSV or JSON with run_id, resolved and optionally task_id")
     add("--score", metavar="NAME", help="a score in the logs that is 1 for a resolved run, or 'NAME>=0.8'")
+    add("--limit-is-failure", action="store_true", help="take a run that reached a limit for unresolved")
     add(
         "--price",
         action="append",
@@ -44,6 +45,7 @@ def read_inputs(args: argparse.Namespace, **options: Any) -> Logs:
             args.paths,
             labels=args.labels,
             score=args.score,
+            limit_is_failure=args.limit_is_failure,
             prices=own_prices(args),
             strict=args.strict,
             processes=args.processes,

@@ -58,7 +58,8 @@ class Decision(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=
         return list(calls[:allowed]), held
 
     def __bool__(self) -> bool:
-        raise TypeError("a decision is neither true nor false; ask for decision.stop or decision.nudge")
+        """True for a stop, so that `if run.observe(step): break` does what it says."""
+        return self.stop
 
 
 CONTINUE = Decision()

@@ -13,6 +13,7 @@ from stopwise.logs.run import LoggedRun, Logs, Skipped
 from stopwise.logs.source import cause_of
 from stopwise.wire.records import Ended
 
+_LIMITS = {"max_steps", "max_tool_calls", "max_tokens", "max_cost", "max_seconds", "max_refusals"}
 _YES = ("true", "yes", "1", "1.0", "1,0", "y", "t", "pass", "passed", "resolved", "success")
 _NO = ("false", "no", "0", "0.0", "0,0", "n", "f", "fail", "failed", "unresolved", "failure")
 _UNKNOWN = ("", "none", "null", "nan", "na", "n/a", "unknown")
@@ -116,6 +117,14 @@ def apply_score(logs: Logs, score: str) -> None:
                 f"from 0 to 1; say what counts as resolved, such as '{name}>={run.scores[name]:g}'"
             )
         _resolve(run, run.scores[name] >= threshold)
+
+
+def fail_at_limits(logs: Logs) -> None:
+    """Take the limits that runs were recorded under as given, as those of imported logs always are."""
+    for run in logs.runs:
+        end = run.records[-1] if run.records else None
+        if run.resolved is None and isinstance(end, Ended) and end.rule in _LIMITS:
+            run.resolved, run.cut_short = False, False
 
 
 def _resolve(run: LoggedRun, resolved: bool | None) -> None:

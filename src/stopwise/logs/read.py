@@ -14,7 +14,7 @@ from stopwise.logs.draft import Part
 from stopwise.logs.files import find_files, one_file
 from stopwise.logs.formats import FORMATS
 from stopwise.logs.join import join, without_copies
-from stopwise.logs.labels import apply_labels, apply_score, read_labels
+from stopwise.logs.labels import apply_labels, apply_score, fail_at_limits, read_labels
 from stopwise.logs.pieces import Found, read_pieces
 from stopwise.logs.run import LoggedRun, Logs, Skipped
 from stopwise.logs.source import Options, Piece
@@ -35,6 +35,7 @@ def read_logs(
     *,
     labels: StrPath | Mapping[str, Any] | None = None,
     score: str | None = None,
+    limit_is_failure: bool = False,
     prices: OwnPrices | None = None,
     strict: bool = False,
     keep_text: bool = False,
@@ -50,6 +51,7 @@ def read_logs(
     `skipped`, or is an error with `strict`. `keep_text` keeps each step's content. `costs_only` is faster,
     and leaves only usage, cost and time to be relied on. Large inputs are read by `processes`, one a
     core by default, or on the Dask cluster at `scheduler`. `progress` is told the bytes read and in all.
+    `limit_is_failure` takes a recorded run that reached a limit for unresolved, rather than cut short.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if processes is not None and processes < 1:
@@ -73,6 +75,8 @@ def read_logs(
         apply_score(logs, score)
     if known is not None:
         apply_labels(logs, known)
+    if limit_is_failure:
+        fail_at_limits(logs)
     if strict and logs.skipped:
         raise InputError(logs.skipped[0].cause, logs.skipped[0].file, logs.skipped[0].line)
     if not logs.runs:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from stopwise import Policy
+from stopwise import MaxSteps, Policy, Step, ToolCall, Usage, Verdict
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "make_labelled_runs.py"
 
@@ -63,3 +63,29 @@ def test_it_never_writes_over_the_labels(folder, stopwise_command):
 
     assert done.returncode == 2 and "overwrite" in done.stderr
     assert (folder / "labels.csv").read_text().startswith("run_id")
+
+
+@pytest.mark.parametrize("shadow", [False, True])
+def test_verdicts_alone_can_be_tuned_on_once_limits_are_taken_as_given(shadow, stopwise_command, tmp_path):
+    for task in range(120):
+        run = Policy(MaxSteps(20), shadow=shadow).start(record=tmp_path / "runs", task_id=f"task-{task}")
+        resolves, claims_from = task % 4 > 0, 2 + task % 5 if task % 4 else 12
+        for number in range(1, 21):
+            calls = [ToolCall("read", number, f"page {number}")]
+            step = Step(
+                calls=calls, usage=Usage(1000 * number, 50), model="gpt-4o", claim=number >= claims_from
+            )
+            decision = run.observe(step)
+            if step.claim:
+                decision = run.verdict(Verdict.complete() if resolves else Verdict.incomplete("wrong"))
+            if decision.stop or (step.claim and resolves):
+                break
+        run.finish("answer")
+
+    refused = stopwise_command("tune", tmp_path / "runs")
+    assert (refused.returncode, "--limit-is-failure" in refused.stdout) == (1, True)
+    done = stopwise_command(
+        "tune", tmp_path / "runs", "--limit-is-failure", "--json", "--out", tmp_path / "p.toml"
+    )
+    assert json.loads(done.stdout)["saved_share"] > 0.3
+    assert Policy.load(tmp_path / "p.toml").max_refusals == (None if shadow else 4)

@@ -7,6 +7,8 @@ from msgspec import Struct
 from stopwise.analysis import bound
 from stopwise.analysis.tuning.certifying import Split
 
+TAKE_LIMITS = "pass --limit-is-failure to take those runs for unresolved."
+
 
 class Refusal(Struct, frozen=True):
     """These are fields of `Tuning`."""
@@ -22,7 +24,8 @@ def refusal(split: Split, tasks: int, confidence: float) -> Refusal | None:
     if known.censored and not known.weight.any():
         return Refusal(
             "The loss is unknown: a policy was enforced on all these runs, so those that resolved are "
-            "the ones it did not stop. Record runs with shadow=True, or give the policy a holdout."
+            "the ones it did not stop. Record runs with shadow=True, or give the policy a holdout. If only "
+            f"limits stopped them, {TAKE_LIMITS}"
         )
     needed = bound.tasks_needed(0, split.max_loss, confidence)
     asked = (
@@ -45,8 +48,8 @@ def refusal(split: Split, tasks: int, confidence: float) -> Refusal | None:
     if cut > split.allowed:
         return Refusal(
             f"In {cut:,} of the {count:,} tasks that were to certify the policy, a hard limit or a crash cut "
-            f"short a run that might have resolved. Each counts as lost, and {split.allowed:,} may be. Label "
-            "those runs, record with higher limits, or allow a larger --max-loss.",
+            f"short a run that might have resolved. Each counts as lost, and {split.allowed:,} may be. "
+            f"Record with higher limits, allow a larger --max-loss, or {TAKE_LIMITS}",
             best,
         )
     return None

@@ -8,6 +8,7 @@ from msgspec import structs
 from stopwise.analysis import bound
 from stopwise.analysis.auditing import audit
 from stopwise.analysis.headline import headline
+from stopwise.analysis.playback import was_stopped
 from stopwise.analysis.tuning import candidates
 from stopwise.analysis.tuning.aftermath import Aftermath
 from stopwise.analysis.tuning.certifying import Split, certify
@@ -22,7 +23,8 @@ from stopwise.analysis.tuning.sample import Sample
 from stopwise.core.certificate import Certificate
 from stopwise.core.errors import InputError
 from stopwise.live.policy import Policy
-from stopwise.logs.run import Logs
+from stopwise.logs.run import LoggedRun, Logs
+from stopwise.wire.records import Started
 
 MOST_RETRIES = 100
 LEAST_LOSS = 1e-6
@@ -106,7 +108,11 @@ def tune(
     )
     # The bound covers stops by these rules alone. A warning would change how the runs go.
     policy = Policy(
-        chosen.rules(holdout > 0), holdout=holdout, warn_at=None, max_refusals=None, certificate=certificate
+        chosen.rules(holdout > 0),
+        holdout=holdout,
+        warn_at=None,
+        max_refusals=_refusals_in_force(logged),
+        certificate=certificate,
     )
     return structs.replace(
         result,
@@ -139,6 +145,18 @@ def _check(max_loss: float, confidence: float, retries: int, failure_cost_usd: f
         raise InputError(f"retries run from 0 to {MOST_RETRIES}, not {retries}")
     if not 0 <= failure_cost_usd < np.inf:
         raise InputError(f"the cost of a failure is a number of dollars from 0 up, not {failure_cost_usd:g}")
+
+
+def _refusals_in_force(runs: list[LoggedRun]) -> int | None:
+    """The `max_refusals` that ended the unresolved runs. All resolved ones passed it, so it can stay."""
+    if not any(run.resolved is False and was_stopped(run) for run in runs):
+        return None
+    starts = (run.records[0] if run.records else None for run in runs)
+    most = [
+        (start.policy or {}).get("max_refusals") if isinstance(start, Started) and not start.shadow else None
+        for start in starts
+    ]
+    return max(filter(None, most)) if all(type(each) is int for each in most) else None
 
 
 def _seen_in(sample: Sample) -> dict[str, tuple[str, ...]]:
