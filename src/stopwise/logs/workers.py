@@ -51,13 +51,21 @@ def _processes(count: int) -> Iterator[Map[Any, Any]]:
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(count, start.get_context("fork" if alone else "loky"), _serve) as pool:
         try:
-            yield pool.map
+            # Not pool.map: it cancels the waiting jobs, and ending the workers then prints a traceback.
+            yield lambda work, jobs: _results([pool.submit(work, job) for job in jobs])
         except BrokenProcessPool:
             raise StopwiseError("a worker process was killed, as happens when memory runs out") from None
         except BaseException:
             for worker in set(multiprocessing.active_children()) - others:
                 worker.terminate()
             raise
+
+
+def _results(futures: list[Any]) -> Iterator[Any]:
+    """In order, letting go of each as it is given out."""
+    futures.reverse()
+    while futures:
+        yield futures.pop().result()
 
 
 def _serve() -> None:
@@ -85,14 +93,9 @@ def _cluster(address: str) -> Iterator[Map[Any, Any]]:
     except (OSError, ValueError) as error:
         raise InputError(f"the Dask scheduler at {address} cannot be reached: {error}") from None
 
-    def spread(work: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:
-        futures = client.map(work, jobs, pure=False)[::-1]
-        while futures:
-            yield futures.pop().result()
-
     with client:
         try:
             client.wait_for_workers(1, timeout=6 * CONNECT_SECONDS)
-            yield spread
+            yield lambda work, jobs: _results(client.map(work, jobs, pure=False))
         except (TimeoutError, distributed.KilledWorker, CancelledError) as error:
             raise StopwiseError(f"the cluster at {address} did not finish the work: {error}") from None
