@@ -40,7 +40,7 @@ class Watch:
         if after is not None:
             names: RunOptions = {"run_id": after.run_id, "task_id": after.task_id}
             options = guard.options | cast(RunOptions, after.options) | self.options | names
-            resumed = Resumed(after.spent, after.granted, after.shadow)
+            resumed = Resumed.of(after)
         guard.check_router(options)
         run = Run(guard.policy, options, resumed)
         if self.grant is not None and retried is None:

@@ -41,6 +41,11 @@ def loss_bound(lost: int, tasks: int, confidence: float) -> float:
     return 1.0 if lost >= tasks else float(betaincinv(lost + 1, tasks - lost, confidence))
 
 
+def loss_range(lost: int, maybe_lost: int, tasks: int, confidence: float) -> tuple[float, float]:
+    """The least loss that `lost` shows and the most that `maybe_lost` allows, each with this confidence."""
+    return 1 - loss_bound(tasks - lost, tasks, confidence), loss_bound(maybe_lost, tasks, confidence)
+
+
 def allowed_losses(tasks: int, max_loss: float, confidence: float) -> int:
     """The most witnesses that may be lost with the bound still within `max_loss`; -1 if none is too many."""
     return (

@@ -10,7 +10,6 @@ from stopwise.analysis.headline import needed_steps
 from stopwise.analysis.playback import was_stopped
 from stopwise.analysis.sweep import FINISHES
 from stopwise.logs.run import LoggedRun
-from stopwise.wire.records import Started
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
@@ -47,7 +46,7 @@ def evidence(runs: Sequence[LoggedRun]) -> Evidence:
 
     If it stopped no run at all, though, nothing is hidden, and all its runs count.
     """
-    starts = [run.records[0] if run.records and isinstance(run.records[0], Started) else None for run in runs]
+    starts = [run.start for run in runs]
     censored = any(
         start is not None and not start.shadow and run.cut_short and was_stopped(run)
         for run, start in zip(runs, starts, strict=True)

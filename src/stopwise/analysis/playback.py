@@ -9,7 +9,7 @@ from stopwise.core.outcome import Status
 from stopwise.core.policy import PolicyData
 from stopwise.core.signals import Signals
 from stopwise.logs.run import LoggedRun
-from stopwise.wire.records import Ended, Record, Started
+from stopwise.wire.records import Record, Started
 
 
 def decisions(
@@ -51,8 +51,8 @@ def records_of(run: LoggedRun) -> Sequence[Record]:
 
 def was_stopped(run: LoggedRun) -> bool:
     """Whether this is a recording that a stop ended. A violation is a verifier's doing, and not one."""
-    end = run.records[-1] if run.records else None
-    return isinstance(end, Ended) and end.status is Status.STOPPED and end.rule is not None
+    end = run.end
+    return end is not None and end.status is Status.STOPPED and end.rule is not None
 
 
 def _fed(records: Iterable[Record]) -> Iterator[Started | Event]:

@@ -58,7 +58,7 @@ def show(
     With no policy, a recording shows its own decisions, and any other log those of `Policy()`.
     """
     run = find_run(logs, run_id)
-    end = run.records[-1] if run.records and isinstance(run.records[-1], Ended) else None
+    end = run.end
     saved = lost = None
     if policy is None and run.records:
         made = _acts(record for record in run.records if isinstance(record, Decision))

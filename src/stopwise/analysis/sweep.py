@@ -44,7 +44,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
         return self.rule_names[int(self.rule_index[policy, run])] if stopped else None
 
 
-def sweep(runs: Sequence[LoggedRun], policies: Sequence[PolicyData], unit: SpendUnit | None = None) -> Sweep:
+def sweep(runs: Sequence[LoggedRun], policies: Sequence[PolicyData]) -> Sweep:
     """What each policy would do if it were enforced, whatever its own `shadow` and `holdout`."""
     clauses = Clauses(runs, [rule for policy in policies for rule in policy.clauses])
     lengths = np.diff(clauses.starts)
@@ -63,7 +63,7 @@ def sweep(runs: Sequence[LoggedRun], policies: Sequence[PolicyData], unit: Spend
         for index, (step, name) in outside.stops(policy, earliest).items():
             after[row, index], rule_index[row, index] = step, names.setdefault(name, len(names))
 
-    unit = unit or ("tokens" if any(run.spent.cost_usd is None for run in runs) else "usd")
+    unit: SpendUnit = "tokens" if any(run.spent.cost_usd is None for run in runs) else "usd"
     spend, saved = savings(runs, policies, after, unit)
     return Sweep(
         stopped_after=after,

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from stopwise.cli.policies import LIMITS
+from stopwise.cli.price import parse_price
 from stopwise.core.errors import InputError, StopwiseError
 from stopwise.core.rule import KINDS
 from stopwise.hook.respond import respond
@@ -74,11 +75,7 @@ def amount(text: str) -> float:
 
 
 def _setup(args: argparse.Namespace, project: Path) -> Setup:
-    prices = {}
-    if args.price:
-        from stopwise.cli.inputs import own_prices
-
-        prices = own_prices(argparse.Namespace(price=args.price, prices=None))
+    prices = dict(map(parse_price, args.price or ()))
     if args.check_timeout is not None and not 0 < args.check_timeout <= 86_400:
         raise InputError("--check-timeout takes seconds, above 0 and up to a day")
     limits: dict[Any, Any] = {

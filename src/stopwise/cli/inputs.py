@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from stopwise.cli.price import parse_price
 from stopwise.core.errors import InputError
 from stopwise.logs import Logs, read_logs
 from stopwise.logs.files import one_file
@@ -46,7 +47,7 @@ def read_inputs(args: argparse.Namespace, **options: Any) -> Logs:
             labels=args.labels,
             score=args.score,
             limit_is_failure=args.limit_is_failure,
-            prices=own_prices(args),
+            prices=_own_prices(args),
             strict=args.strict,
             processes=args.processes,
             scheduler=args.scheduler,
@@ -55,9 +56,9 @@ def read_inputs(args: argparse.Namespace, **options: Any) -> Logs:
         )
 
 
-def own_prices(args: argparse.Namespace) -> dict[str, Price]:
+def _own_prices(args: argparse.Namespace) -> dict[str, Price]:
     """The prices of `--prices` and `--price`."""
-    return (_prices_in(args.prices) if args.prices else {}) | dict(map(_price, args.price))
+    return (_prices_in(args.prices) if args.prices else {}) | dict(map(parse_price, args.price))
 
 
 def _prices_in(path: str) -> dict[str, Price]:
@@ -82,20 +83,6 @@ def _by_model(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
         yield from _by_model(inner, f"{prefix}{name}.")
         if not inner or len(inner) < len(entries):
             yield prefix + name, {key: entries[key] for key in entries.keys() - inner} or given
-
-
-def _price(text: str) -> tuple[str, Price]:
-    model, _, rates = text.rpartition("=")
-    try:
-        numbers = [float(rate.strip(" $")) for rate in rates.split(",")]
-    except ValueError:
-        numbers = []
-    if not model.strip() or not 2 <= len(numbers) <= 4:
-        raise InputError(f"--price {text} must look like acme-1=2.50,10 in dollars per million tokens")
-    # Reading the cache never costs more than other input, so this is 2,5,10,0 meant as 2.5 and 10.0.
-    if len(numbers) > 2 and numbers[2] > numbers[0]:
-        raise InputError(f"--price {text} makes a cache read dearer than input; write a decimal point as .")
-    return model.strip(), Price(*numbers)
 
 
 @contextmanager

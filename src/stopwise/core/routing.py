@@ -13,7 +13,7 @@ from stopwise.core.step import Usage
 from stopwise.core.tracker import Pricer
 from stopwise.core.verdict import INCOMPLETE
 
-# The default of `Stagnation`.
+# Below this, a step brought next to nothing new.
 LITTLE_NOVELTY = 0.1
 # Until a run shows its own habit, easy steps are taken to come in pairs, as a search and a read do.
 USUAL_STRETCH = 2

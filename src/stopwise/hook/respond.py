@@ -4,7 +4,6 @@ import signal
 from contextlib import suppress
 
 from stopwise.core.errors import StopwiseError
-from stopwise.core.state import State
 from stopwise.core.verdict import Verdict
 from stopwise.hook.session import HANDLERS, Check, Session
 from stopwise.hook.setup import Setup
@@ -41,7 +40,7 @@ def _check(setup: Setup, event: Event) -> Verdict:
     import asyncio
 
     async def check() -> Verdict:
-        task = asyncio.ensure_future(setup.verifier(event.cwd)(State().stamped(0, claimed=True)))
+        task = asyncio.ensure_future(setup.verifier(event.cwd).run())
         with suppress(NotImplementedError):  # on Windows
             # A person's Esc ends this process, and the check must not outlive it.
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)

@@ -59,9 +59,7 @@ class Saved(NamedTuple):
                 f"only an unfinished run of an AgentLoop can resume; this one is {outcome.status}"
             )
         names = cast(RunOptions, outcome.options | {"run_id": outcome.run_id, "task_id": outcome.task_id})
-        return cls(
-            names, outcome.state, outcome.state, Resumed(outcome.spent, outcome.granted, outcome.shadow)
-        )
+        return cls(names, outcome.state, outcome.state, Resumed.of(outcome))
 
 
 class Checkpoint:

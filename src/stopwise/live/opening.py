@@ -3,13 +3,14 @@
 import os
 import sys
 import time
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
 
 from stopwise.core.engine import Engine
 from stopwise.core.errors import InputError
 from stopwise.core.events import Grant
+from stopwise.core.outcome import Outcome
 from stopwise.core.policy import PolicyData
 from stopwise.core.signals import Spend
 from stopwise.core.tracker import Tracker
@@ -26,6 +27,10 @@ class Resumed(Struct, frozen=True):
     spent: Spend
     granted: Grant
     shadow: bool
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        return cls(outcome.spent, outcome.granted, outcome.shadow)
 
 
 def run_id_of(options: RunOptions) -> str:

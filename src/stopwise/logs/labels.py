@@ -11,7 +11,6 @@ from stopwise.logs.files import LogFile
 from stopwise.logs.json_records import Records
 from stopwise.logs.run import LoggedRun, Logs, Skipped
 from stopwise.logs.source import cause_of
-from stopwise.wire.records import Ended
 
 _LIMITS = {"max_steps", "max_tool_calls", "max_tokens", "max_cost", "max_seconds", "max_refusals"}
 _YES = ("true", "yes", "1", "1.0", "1,0", "y", "t", "pass", "passed", "resolved", "success")
@@ -122,15 +121,13 @@ def apply_score(logs: Logs, score: str) -> None:
 def fail_at_limits(logs: Logs) -> None:
     """Take the limits that runs were recorded under as given, as those of imported logs always are."""
     for run in logs.runs:
-        end = run.records[-1] if run.records else None
-        if run.resolved is None and isinstance(end, Ended) and end.rule in _LIMITS:
+        if run.resolved is None and run.end is not None and run.end.rule in _LIMITS:
             run.resolved, run.cut_short = False, False
 
 
 def _resolve(run: LoggedRun, resolved: bool | None) -> None:
     # A run that was cut short might have succeeded later, unless it ended in an error of its own.
-    end = run.records[-1] if run.records else None
-    raised = isinstance(end, Ended) and end.status is Status.FAILED
+    raised = run.end is not None and run.end.status is Status.FAILED
     if resolved or (resolved is False and (raised or not run.cut_short)):
         run.resolved = resolved
         run.needed_steps = run.needed_steps if resolved else None

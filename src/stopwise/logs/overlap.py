@@ -8,7 +8,6 @@ from stopwise.core.signals import Signals
 from stopwise.logs.draft import Part
 from stopwise.logs.formats import atif, harbor
 from stopwise.logs.run import LoggedRun
-from stopwise.wire.records import Ended
 
 # Between the clocks of a recorder and of another log of the same call.
 SLACK_SECONDS = 2
@@ -49,10 +48,7 @@ class Recorded:
     def __init__(self, runs: list[LoggedRun]) -> None:
         self._times: defaultdict[tuple[int, int], list[tuple[float, float]]] = defaultdict(list)
         for run in runs:
-            end = run.records[-1]
-            times = [step.ended_at or 0 for step in run.steps] + [
-                end.ended_at if isinstance(end, Ended) else 0
-            ]
+            times = [step.ended_at or 0 for step in run.steps] + [run.end.ended_at if run.end else 0]
             during = (run.started_at or inf) - SLACK_SECONDS, max(times) + SLACK_SECONDS
             for step in run.steps:
                 self._times[step.usage.input_tokens, step.usage.output_tokens].append(during)

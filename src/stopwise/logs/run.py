@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from stopwise.core.signals import Signals, Spend
 from stopwise.wire.prices import Prices
-from stopwise.wire.records import Record
+from stopwise.wire.records import Ended, Record, Started
 
 
 class LoggedRun(Struct, kw_only=True):
@@ -37,6 +37,21 @@ class LoggedRun(Struct, kw_only=True):
     """Calls in its trace that are no steps: embeddings, and attempts that failed without usage."""
     records: list[Record] = []
     """For a stopwise recording, all its lines in order, the steps among them. Empty for imported logs."""
+
+    @property
+    def start(self) -> Started | None:
+        """A recording's first line."""
+        return first if self.records and isinstance(first := self.records[0], Started) else None
+
+    @property
+    def end(self) -> Ended | None:
+        """A recording's last line, unless it broke off."""
+        return last if self.records and isinstance(last := self.records[-1], Ended) else None
+
+    @property
+    def unlabelled(self) -> bool:
+        """It went to its own end, and nothing says whether it was resolved."""
+        return self.resolved is None and not self.cut_short
 
     def family(self) -> Iterator["LoggedRun"]:
         """This run and its sub-agents at every depth."""

@@ -16,12 +16,7 @@ from stopwise.report.terminal import Terminal
 
 
 def print_replay(logs: Logs, result: Replay) -> None:
-    terminal = Terminal()
-    for index, finding in enumerate(findings(result)):
-        terminal.paragraph(finding, "" if index else "bold")
-    for table in tables(result):
-        terminal.table(table)
-    terminal.notes(notes(logs, result))
+    Terminal().report(findings(result), tables(result), notes(logs, result))
 
 
 def findings(result: Replay) -> list[str]:
@@ -93,7 +88,7 @@ def lost_table(result: Replay, policy: Replayed) -> Table | None:
 
 
 def notes(logs: Logs, result: Replay) -> list[str]:
-    kept = [run for run in logs.runs if run.resolved is not None or run.cut_short]
+    kept = [run for run in logs.runs if not run.unlabelled]
     shown = structs.replace(logs, runs=kept) if result.left_out_runs else logs
     return [
         *_caveats(result),

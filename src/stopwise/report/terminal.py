@@ -72,6 +72,14 @@ class Terminal:
     def notes(self, notes: Iterable[str]) -> None:
         self.bullets("Notes", notes)
 
+    def report(self, findings: Iterable[str], tables: Iterable[Table], notes: Iterable[str]) -> None:
+        """The first finding is the headline."""
+        for index, finding in enumerate(findings):
+            self.paragraph(finding, "" if index else "bold")
+        for table in tables:
+            self.table(table)
+        self.notes(notes)
+
     def _text(self, text: str, style: str = "") -> Text:
         encoding = self.console.encoding
         return Text(printable(text).encode(encoding, "backslashreplace").decode(encoding), style)

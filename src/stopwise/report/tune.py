@@ -23,11 +23,7 @@ MOST_ROWS = 12
 
 def print_tuning(logs: Logs, tuning: Tuning, out: str | None) -> None:
     terminal = Terminal()
-    for index, finding in enumerate(findings(tuning)):
-        terminal.paragraph(finding, "" if index else "bold")
-    for table in tables(tuning):
-        terminal.table(table)
-    terminal.notes(notes(logs, tuning))
+    terminal.report(findings(tuning), tables(tuning), notes(logs, tuning))
     terminal.line()
     if tuning.policy is None:
         terminal.line("No policy was written.")
@@ -152,7 +148,7 @@ def _overview(audit: Audit) -> Iterator[Table]:
 
 
 def notes(logs: Logs, tuning: Tuning) -> list[str]:
-    labelled = [run for run in logs.runs if run.resolved is not None or run.cut_short] or logs.runs
+    labelled = [run for run in logs.runs if not run.unlabelled] or logs.runs
     left_out = len(logs.runs) - len(labelled)
     unlabelled = [f"Left out for want of a label: {counted(left_out, 'run')}."] * bool(left_out)
     return [*_advice(tuning), *unlabelled, *input_notes(structs.replace(logs, runs=labelled))]

@@ -26,7 +26,7 @@ def replay(
 ) -> Replay:
     """Replay one policy, several, or several by name; by default, `Policy()`."""
     named = _named(policies)
-    runs = [run for run in logs.runs if not labelled_only or run.resolved is not None or run.cut_short]
+    runs = [run for run in logs.runs if not (labelled_only and run.unlabelled)]
     if not runs:
         raise InputError(
             "no run has a label, so none is left to replay" if logs.runs else "there are no runs"
@@ -36,7 +36,7 @@ def replay(
     saved_tokens = savings(runs, listed, swept.stopped_after, "tokens")[1]
     intervals, drift = saved_intervals(logged.task, swept.spend, swept.saved), Drift(runs, known)
 
-    replayed = []
+    saved_shares, replayed = swept.saved_share, []
     for row, (name, policy) in enumerate(named.items()):
         after, saved = swept.stopped_after[row], swept.saved[row]
         lost = known.lost(after)
@@ -55,7 +55,7 @@ def replay(
             Replayed(
                 name=name,
                 policy=policy,
-                saved_share=float(saved.sum() / (swept.spend.sum() or 1)),
+                saved_share=float(saved_shares[row]),
                 saved_interval=intervals[row],
                 saved_share_in_shadow=_weighted_share(saved, swept.spend, known) if known.censored else None,
                 lost_share=lost_share,

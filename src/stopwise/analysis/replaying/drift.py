@@ -32,15 +32,12 @@ class Drift:
 
     def standing(self, certificate: Certificate, stopped_after: Ints) -> Standing:
         """By the same count as in tuning."""
-        from stopwise.analysis.bound import loss_bound
+        from stopwise.analysis.bound import loss_range
 
         tasks, confidence = len(self._witnesses), certificate.confidence
         lost = int(self.known.lost(stopped_after)[self._witnesses].sum())
         maybe_lost = int(self.known.stopped_short(stopped_after)[self._witnesses].sum())
-        least, most = (
-            1 - loss_bound(tasks - lost, tasks, confidence),
-            loss_bound(maybe_lost, tasks, confidence),
-        )
+        least, most = loss_range(lost, maybe_lost, tasks, confidence)
         status: Literal["holds", "broken", "undecided", "unknown"] = "unknown"
         if self.known.known:
             allowed = certificate.max_loss
@@ -70,7 +67,11 @@ class Drift:
 
     @cached_property
     def _names(self) -> tuple[set[str], set[str]]:
-        steps = [step for run in self.runs for agent in run.family() for step in agent.steps]
-        return {step.model for step in steps if step.model}, {
-            call.tool for step in steps for call in step.calls
-        }
+        return models_and_tools(self.runs)
+
+
+def models_and_tools(runs: Sequence[LoggedRun]) -> tuple[set[str], set[str]]:
+    """Those that a certificate names, and that newer logs are compared by."""
+    steps = [step for run in runs for agent in run.family() for step in agent.steps]
+    models = {step.model for step in steps if step.model}
+    return models, {call.tool for step in steps for call in step.calls}

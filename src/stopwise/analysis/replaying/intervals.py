@@ -34,9 +34,9 @@ def lost_interval(task: Ints, weight: Floats, share: float) -> Interval:
 
     A bootstrap would give no width where no run was lost.
     """
-    from stopwise.analysis.bound import loss_bound  # scipy is slow to load, and logs with no labels need none
+    from stopwise.analysis.bound import loss_range  # scipy is slow to load, and logs with no labels need none
 
     weights = np.bincount(task, weight)
     tasks = round(weights.sum() ** 2 / (weights @ weights))
     lost = round(share * tasks)
-    return 1 - loss_bound(tasks - lost, tasks, _TAILS[1]), loss_bound(lost, tasks, _TAILS[1])
+    return loss_range(lost, lost, tasks, _TAILS[1])

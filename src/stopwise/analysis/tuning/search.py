@@ -9,6 +9,7 @@ from stopwise.analysis import bound
 from stopwise.analysis.auditing import audit
 from stopwise.analysis.headline import headline
 from stopwise.analysis.playback import was_stopped
+from stopwise.analysis.replaying.drift import models_and_tools
 from stopwise.analysis.tuning import candidates
 from stopwise.analysis.tuning.aftermath import Aftermath
 from stopwise.analysis.tuning.certifying import Split, certify
@@ -24,7 +25,6 @@ from stopwise.core.certificate import Certificate
 from stopwise.core.errors import InputError
 from stopwise.live.policy import Policy
 from stopwise.logs.run import LoggedRun, Logs
-from stopwise.wire.records import Started
 
 MOST_RETRIES = 100
 LEAST_LOSS = 1e-6
@@ -54,7 +54,7 @@ def tune(
     logged = [run for run in logs.runs if run.steps]
     if not logged:
         raise InputError("there are no runs to tune on")
-    sample = Sample.of([run for run in logged if run.resolved is not None or run.cut_short] or logged)
+    sample = Sample.of([run for run in logged if not run.unlabelled] or logged)
     if failure_cost_usd and sample.unit != "usd":
         raise InputError("a cost of failure is in dollars, but these runs are not all priced; pass --price")
     witnesses = bound.witnesses(sample.runs, sample.known, seed)
@@ -98,13 +98,15 @@ def tune(
     progress(STAGES[3])
     estimates = Estimates(sample, aftermath)
     point = estimates.point(chosen.candidate, chosen.limit, chosen.stops(sample))
+    models, tools = models_and_tools(sample.runs)
     certificate = Certificate(
         max_loss=max_loss,
         confidence=confidence,
         loss_bound=bound.loss_bound(split.allowed, len(split.witnesses), confidence),
         tasks=len(split.witnesses),
         saved_share=round(point.saved_share, 4),
-        **_seen_in(sample),
+        models=tuple(sorted(models)),
+        tools=tuple(sorted(tools)),
     )
     # The bound covers stops by these rules alone. A warning would change how the runs go.
     policy = Policy(
@@ -151,17 +153,9 @@ def _refusals_in_force(runs: list[LoggedRun]) -> int | None:
     """The `max_refusals` that ended the unresolved runs. All resolved ones passed it, so it can stay."""
     if not any(run.resolved is False and was_stopped(run) for run in runs):
         return None
-    starts = (run.records[0] if run.records else None for run in runs)
+    starts = (run.start for run in runs)
     most = [
-        (start.policy or {}).get("max_refusals") if isinstance(start, Started) and not start.shadow else None
+        (start.policy or {}).get("max_refusals") if start is not None and not start.shadow else None
         for start in starts
     ]
     return max(filter(None, most)) if all(type(each) is int for each in most) else None
-
-
-def _seen_in(sample: Sample) -> dict[str, tuple[str, ...]]:
-    steps = [step for run in sample.runs for agent in run.family() for step in agent.steps]
-    return {
-        "models": tuple(sorted({step.model for step in steps if step.model})),
-        "tools": tuple(sorted({call.tool for step in steps for call in step.calls})),
-    }

@@ -10,6 +10,7 @@ from stopwise.core.step import Step, ToolCall, Usage
 from stopwise.logs.conversation import Conversation, from_a_person
 from stopwise.logs.draft import Draft, unix_time
 from stopwise.logs.source import Format, Source
+from stopwise.wire.claude_transcript import NOTICE
 from stopwise.wire.messages import Content, calls_in, results_in, text_in
 from stopwise.wire.responses import UNFINISHED
 from stopwise.wire.usage import AnthropicUsage, Dollars
@@ -76,7 +77,7 @@ class _Costs:
             now, before = message.usage, held.usage
             if before and (now is None or (now.output_tokens or 0) < (before.output_tokens or 0)):
                 return True
-        elif message.model == "<synthetic>":
+        elif message.model == NOTICE:
             return False
         elif message.id and message.id in self.seen:
             # Where two replies' lines interleave, the rest of the first one's output counts to the second.

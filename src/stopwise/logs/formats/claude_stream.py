@@ -11,6 +11,7 @@ from stopwise.logs.conversation import Conversation
 from stopwise.logs.draft import Draft, unix_time
 from stopwise.logs.sharing import shares, with_run_totals
 from stopwise.logs.source import Format, Source
+from stopwise.wire.claude_transcript import NOTICE
 from stopwise.wire.messages import Message
 from stopwise.wire.responses import Response
 from stopwise.wire.usage import AnthropicUsage, Dollars
@@ -55,7 +56,7 @@ class _Agent:
         if held and response.id and response.id == self.conversation.call_id:
             calls, text = [*held.calls, *step.calls], "\n".join(filter(None, [held.text, step.text]))
             self.conversation.step = replace(step, text=text, calls=calls, claim=step.claim and not calls)
-        elif response.model != "<synthetic>":
+        elif response.model != NOTICE:
             self.conversation.reply(step, response.id)
 
     def end_turn(self, result: _Line) -> None:

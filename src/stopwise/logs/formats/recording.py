@@ -90,7 +90,7 @@ def _in_range(record: Record) -> bool:
 def _conclude(run: LoggedRun) -> None:
     # A step that was recorded just before a kill is taken again, under the same number.
     run.steps = list({step.steps: step for step in run.records if isinstance(step, Signals)}.values())
-    ended = run.records[-1] if isinstance(run.records[-1], Ended) else None
+    ended = run.end
     if ended is not None:
         run.spent = ended.spent
     elif run.steps:

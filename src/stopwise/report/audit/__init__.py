@@ -13,22 +13,19 @@ MOST_ROWS = 7
 MOST_RUNS = 5
 
 
-def print_audit(
-    audit: Audit, notes: Sequence[str] = (), inputs: str = "PATH", *, brief: bool = False
-) -> None:
-    """`inputs` stands for the logs in suggested commands. `brief` leaves out the detailed tables."""
+def print_audit(audit: Audit, notes: Sequence[str] = (), inputs: str = "PATH") -> None:
+    """`inputs` stands for the logs in suggested commands."""
     out = Terminal()
     out.line(summary(audit), "bold")
     out.line()
     out.table(Table("", HEADLINE_COLUMNS, [headline_cells(audit)], words=()))
     out.bullets("Findings", findings(audit))
-    if not brief:
-        for table in (
-            *tables.totals(audit),
-            *tables.breakdowns(audit, MOST_ROWS),
-            *tables.notable_runs(audit, MOST_RUNS),
-        ):
-            out.table(table)
+    for table in (
+        *tables.totals(audit),
+        *tables.breakdowns(audit, MOST_ROWS),
+        *tables.notable_runs(audit, MOST_RUNS),
+    ):
+        out.table(table)
     if audit.groups:
         out.table(tables.comparison(audit))
         for name, group in audit.groups.items():
