@@ -109,8 +109,6 @@ class Draft:
     ) -> None:
         """A short way to `add`, where only costs are read."""
         assert self._spending is not None
-        if cost_usd is None and model is not None:
-            cost_usd = self._price(model, usage, ended_at)
         self._spending.add(usage, model, cost_usd, ended_at)
         self.part.call_keys += _key(call_id, usage)
 
@@ -131,7 +129,6 @@ class Draft:
             run.started_at = run.started_at or next(
                 filterfalse(isnan, self._spending.column("ended_at")), None
             )
-            self._spending.settle(run)
         elif self._steps:
             run.steps = self._steps
             times = [step.seconds for step in self._steps if step.seconds is not None]

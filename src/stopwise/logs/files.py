@@ -22,9 +22,10 @@ MOST_RECORD_BYTES = 512 * 2**20
 MOST_EXPANSION = 1000
 BUFFER_BYTES = 2**17
 
+ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _UNPACKERS = {
     b"\x1f\x8b": "gzip",
-    b"\x28\xb5\x2f\xfd": "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
+    b"\x28\xb5\x2f\xfd": ZSTD,
     b"BZh": "bz2",
     b"\xfd7zXZ\x00": "lzma",
 }
@@ -33,6 +34,8 @@ _SUFFIXES = re.compile(r"(?:\.(?:traj|jsonl?|ndjson|log|txt|gz|zstd?|bz2|xz))+$"
 
 
 def stem_of(path: str) -> str:
+    if path.startswith(("http://", "https://")):  # the query may hold a signature
+        path = path.partition("?")[0]
     name = path.partition("::")[0].replace(os.sep, "/").rpartition("/")[2]
     return _SUFFIXES.sub("", name) or name
 
@@ -84,6 +87,20 @@ def read_whole(stream: IO[bytes]) -> bytes:
         if whole.write(block) and whole.tell() > MOST_RECORD_BYTES:
             raise too_large()
     return whole.getvalue()
+
+
+def blocks_of_lines(stream: io.BufferedReader, size: int) -> Iterator[list[bytes]]:
+    """The lines in the next `size` bytes, many at a time. A line past the limit is cut off there."""
+    while size > 0 and (block := stream.read1(min(size, BUFFER_BYTES))):
+        lines, size = io.BytesIO(block).readlines(), size - len(block)
+        if size and not block.endswith(b"\n"):
+            try:
+                rest = stream.readline(min(size, MOST_RECORD_BYTES))
+            except (InputError, OSError):
+                yield lines[:-1]
+                raise
+            lines[-1], size = lines[-1] + rest, size - len(rest)
+        yield lines
 
 
 def too_large() -> InputError:

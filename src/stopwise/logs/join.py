@@ -6,11 +6,13 @@ from math import inf
 from pathlib import PurePath
 
 from stopwise.core.signals import Signals
+from stopwise.core.tracker import Tracker
+from stopwise.logs import spending
+from stopwise.logs.deferred import Deferred
 from stopwise.logs.draft import Part
 from stopwise.logs.overlap import Recorded, with_trial_results, without_trial_sources
 from stopwise.logs.run import LoggedRun
-from stopwise.logs.spending import Spending
-from stopwise.logs.totals import keep_only, recount
+from stopwise.logs.totals import keep_only, recount, with_totals
 
 # Agents allow their sub-agents to nest a few levels deep. Past this, a run stands alone.
 MOST_GENERATIONS = 100
@@ -36,11 +38,18 @@ def join(parts: list[Part]) -> tuple[list[LoggedRun], int]:
 
 
 def _count_children(run: LoggedRun) -> None:
-    if isinstance(run.steps, Spending):
-        run.steps.settle(run)
-    # A recording's totals hold its sub-agents already, unless it was killed or priced afterwards.
-    elif not run.records or _lacks_children(run):
-        recount(run, run.steps)
+    if run.records:  # its totals hold its sub-agents already, unless it was killed or priced afterwards
+        if _lacks_children(run):
+            recount(run, run.steps)
+        return
+    total = Tracker.after(run.spent)
+    for child in run.children:
+        total.charge(child.spent.tokens, child.spent.cost_usd, child.spent.estimated)
+    run.spent = total.spend(run.spent.seconds)
+    if isinstance(run.steps, Deferred):
+        run.steps.adopt(run.children)
+    else:
+        run.steps = with_totals(run.steps, run.children)[0]
 
 
 def _lacks_children(run: LoggedRun) -> bool:
@@ -83,7 +92,7 @@ def _without_replayed_calls(parts: list[Part]) -> list[Part]:
 
     counted: set[int] = set()
     emptied = set()
-    for part in sorted(parts, key=age):
+    for part in sorted(_sharing_calls(parts), key=age):
         keys = memoryview(part.call_keys).cast("Q").tolist()
         repeats = not part.original and not counted.isdisjoint(keys)
         if repeats and not _keep_own(part.run, [key not in counted for key in keys]):
@@ -91,6 +100,18 @@ def _without_replayed_calls(parts: list[Part]) -> list[Part]:
         counted.update(keys)
         counted.discard(0)
     return [part for part in parts if id(part) not in emptied]
+
+
+def _sharing_calls(parts: list[Part]) -> list[Part]:
+    """The few that have a call more than once between them. A set of all calls would take far more memory."""
+    import numpy as np
+
+    keys = np.frombuffer(b"".join(part.call_keys for part in parts), np.uint64)
+    ordered = np.sort(keys[keys > 0])
+    repeated = set(ordered[1:][ordered[1:] == ordered[:-1]].tolist())
+    return [
+        part for part in parts if repeated and not repeated.isdisjoint(memoryview(part.call_keys).cast("Q"))
+    ]
 
 
 def _without_recorded_calls(parts: list[Part]) -> list[Part]:
@@ -111,10 +132,9 @@ def _keep_own(run: LoggedRun, own: list[bool]) -> bool:
     if all(own) or not any(own):
         return all(own)
     steps, first = run.steps, own.index(True)
-    if isinstance(steps, Spending):
+    if isinstance(steps, spending.Spending):
         run.started_at = max([run.started_at or 0, *steps.column("ended_at")[:first]]) or None
-        steps.keep_only(own)
-        steps.settle(run)
+        spending.keep_only(run, steps, own)
     else:
         run.started_at = max([run.started_at or 0, *(step.ended_at or 0 for step in steps[:first])]) or None
         keep_only(run, own)

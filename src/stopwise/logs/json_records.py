@@ -2,11 +2,13 @@
 
 import json
 import re
+import sys
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from io import BufferedReader
 from itertools import chain
+from operator import indexOf, length_hint
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -26,6 +28,7 @@ MOST_ARRAYS = 3
 LONG_LINE_BYTES = 1400
 TOO_DEEP = "the record is nested too deeply; the limit is about 900 levels"
 
+_CLOSING = ord("}")
 _UNREADABLE = (ValueError, RecursionError)
 _PRETTY = re.compile(rb"\s*(?:\[\s*)*(?:\[|\{)[ \t\r]*\n|\s*\[[^\n]*,[ \t\r]*\n|\s*\{[^\n]*\n[ \t]+[^\s{]")
 _NEXT_DOCUMENT = re.compile(rb"(?<=\n[}\]])(?=\s*[{\[])")
@@ -46,47 +49,84 @@ class Records(Generic[T]):
         line: int = 0,
         unwanted: re.Pattern[bytes] | None = None,
     ) -> None:
-        self.line = line
         self.index: int | None = None
         """The record's place in its array, if it is in one."""
+        self._line = line
+        self._block: tuple[list[bytes], list[bytes], Iterator[T]] | None = None
+        """While a block's records are given out: its lines, those that were decoded, and the records left."""
         self._decode: Callable[[Any], T] = _decoder(shape)  # type: ignore[arg-type]
         self._skip = skip
         self._bad_in_a_row = self._bad_in_all = 0
         self._unwanted = unwanted and unwanted.match
 
-    def of(self, stream: BufferedReader) -> Iterator[T]:
-        lines = iter(partial(stream.readline, files.MOST_RECORD_BYTES), b"")
-        first = next(lines, b"")
-        ends = first if len(first) < 200 else first[:100] + first[-100:]
-        if _PRETTY.match(ends.removeprefix(BOM_UTF8) + stream.peek(1)[:200]):
-            return self._of_documents(first + files.read_whole(stream))
-        return self.of_lines(chain([first], lines))
+    @property
+    def line(self) -> int:
+        """Where the latest record begins. It is worked out when asked for, as few records need it."""
+        if self._block is None:
+            return self._line
+        lines, wanted, left = self._block
+        place = len(wanted) - length_hint(left) - 1
+        if wanted is not lines:
+            place = indexOf(map(id, lines), id(wanted[place]))
+        return self._line + place + 1
 
-    def of_lines(self, lines: Iterator[bytes]) -> Iterator[T]:
-        decode, unwanted = self._decode, self._unwanted
-        large = min(MOST_VALUES, files.MOST_RECORD_BYTES)
-        for data in lines:
-            self.line += 1
-            if unwanted and len(data) > LONG_LINE_BYTES and unwanted(data) and data[-2:] == b"}\n":
-                continue
-            try:
-                record = decode(data) if len(data) < large else None
-            except _UNREADABLE:
-                record = None
-            if record is None:
-                yield from self._of_odd(data)
+    def of(self, stream: BufferedReader) -> Iterator[T]:
+        return chain.from_iterable(self.batches(stream))
+
+    def batches(self, stream: BufferedReader, size: int | None = None) -> Iterator[Iterable[T]]:
+        """The records, many at a time. With `size`, those on the lines in the stream's next so many bytes."""
+        if size is None:
+            first = stream.readline(files.MOST_RECORD_BYTES)
+            ends = first if len(first) < 200 else first[:100] + first[-100:]
+            if _PRETTY.match(ends.removeprefix(BOM_UTF8) + stream.peek(1)[:200]):
+                yield from zip(self._of_documents(first + files.read_whole(stream)))
+                return
+            yield from zip(self._of_each([first] if first else []))
+        for lines in files.blocks_of_lines(stream, size or sys.maxsize):
+            wanted = self._wanted(lines)
+            if records := self._all_decoded(wanted):
+                self._block, self._bad_in_a_row = (lines, wanted, iter(records)), 0
+                yield self._block[2]
+                self._block, self._line = None, self._line + len(lines)
             else:
+                yield from zip(self._of_each(lines))
+
+    def _wanted(self, lines: list[bytes]) -> list[bytes]:
+        if (unwanted := self._unwanted) is None:
+            return lines
+        return [
+            line
+            for line in lines
+            if len(line) < LONG_LINE_BYTES or not unwanted(line) or line[-2] != _CLOSING
+        ]
+
+    def _all_decoded(self, lines: list[bytes]) -> list[T] | None:
+        """`None` unless each line is simply one record. Only a block's last can be very large."""
+        try:
+            plain = lines and len(lines[-1]) < min(MOST_VALUES, files.MOST_RECORD_BYTES)
+            return list(map(self._decode, lines)) if plain else None
+        except _UNREADABLE:
+            return None
+
+    def _of_each(self, lines: list[bytes]) -> Iterator[T]:
+        for line in lines:
+            self._line += 1
+            if not self._wanted([line]):
+                continue
+            if records := self._all_decoded([line]):
                 self._bad_in_a_row = 0
-                yield record
+                yield records[0]
+            else:
+                yield from self._of_odd(line)
 
     def _of_documents(self, data: bytes) -> Iterator[T]:
-        self.line += 1
+        self._line += 1
         several = data.find(b"\n}\n{") >= 0 or data.find(b"\n}\r\n{") >= 0 or data.find(b"\n]\n[") >= 0
         for document in _NEXT_DOCUMENT.split(data) if several else [data]:
             body = document.lstrip()
-            self.line += document.count(b"\n", 0, len(document) - len(body))
+            self._line += document.count(b"\n", 0, len(document) - len(body))
             yield from self._of_odd(body)
-            self.line += body.count(b"\n") if several else 0
+            self._line += body.count(b"\n") if several else 0
 
     def _of_odd(self, data: bytes) -> Iterator[T]:
         """What is not simply one record: nothing, an array, loose or very large JSON, or damage."""

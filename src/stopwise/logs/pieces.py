@@ -6,14 +6,15 @@ from collections.abc import Sequence, Set
 from itertools import islice
 from typing import Any
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
 from stopwise.core.errors import InputError
+from stopwise.logs.deferred import Packed
 from stopwise.logs.draft import Part
 from stopwise.logs.files import LogFile, stem_of
 from stopwise.logs.formats import FORMATS
 from stopwise.logs.json_records import Records
-from stopwise.logs.run import LoggedRun, Skipped
+from stopwise.logs.run import Skipped
 from stopwise.logs.source import Format, Options, Piece, Source, cause_of
 
 # Summaries and other notes can come before the first record that shows a file's format.
@@ -31,20 +32,6 @@ class Found(Struct, kw_only=True):
     keys: set[str] = set()
     reopened: set[str] = set()
     lines: int = 0
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Steps cross between processes several times faster as MessagePack, which suits plain ones."""
-        if not all(_plain(part.run) for part in self.parts):
-            return super().__reduce__()  # type: ignore[return-value]
-        return _unpacked, (msgpack.encode(self),)
-
-
-def _plain(run: LoggedRun) -> bool:
-    return isinstance(run.steps, list) and not run.records and not any(step.content for step in run.steps[:1])
-
-
-def _unpacked(data: bytes) -> Found:
-    return msgpack.decode(data, type=Found)
 
 
 def recognise(file: LogFile) -> Format:
@@ -89,7 +76,15 @@ def read_pieces(pieces: Sequence[Piece], options: Options, only: Set[str] | None
     source = Source(pieces, known.name, options, only)
     parts: list[Part] = []
     with source.skipping():
-        parts.extend(draft.finish() for draft in known.read(source))
+        for draft in known.read(source):
+            parts.append(draft.finish())
+            if (
+                options.packed
+                and isinstance(steps := draft.run.steps, list)
+                and steps
+                and not draft.run.records
+            ):
+                draft.run.steps = Packed(steps)
     _name(parts)
     if not (parts or source.skipped or source.keys or pieces[0].end):
         source.skipped.append(Skipped(file.name, None, f"it is in the format {known.name} but holds no run"))

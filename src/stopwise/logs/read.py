@@ -1,13 +1,12 @@
 """From paths to runs."""
 
 import os
-import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import replace
 
 from stopwise.core.errors import InputError
 from stopwise.logs.draft import Part
@@ -18,16 +17,15 @@ from stopwise.logs.labels import apply_labels, apply_score, fail_at_limits, read
 from stopwise.logs.pieces import Found, read_pieces
 from stopwise.logs.run import LoggedRun, Logs, Skipped
 from stopwise.logs.source import Options, Piece
+from stopwise.logs.spending import settle
 from stopwise.logs.splitting import jobs_for, scattered
-from stopwise.logs.workers import Map, cores, workers
+from stopwise.logs.workers import Map, Progress, Workers
 from stopwise.wire.files import StrPath
 from stopwise.wire.prices import OwnPrices, Prices
 
 CAUSES_SHOWN = 5
-# With less to do than this, a process does not repay its start.
-JOBS_A_PROCESS = 2
-
-Progress = Callable[[int, int], None]
+# From here on, the memory that packing saves is worth its time.
+JOBS_TO_PACK = 4
 
 
 def read_logs(
@@ -49,27 +47,33 @@ def read_logs(
     `labels` is a CSV or JSON file, or a mapping from run id to whether it was resolved. `score` names a
     score in the logs that says so instead; a label wins over it. What cannot be read is listed in
     `skipped`, or is an error with `strict`. `keep_text` keeps each step's content. `costs_only` is faster,
-    and leaves only usage, cost and time to be relied on. Large inputs are read by `processes`, one a
-    core by default, or on the Dask cluster at `scheduler`. `progress` is told the bytes read and in all.
-    `limit_is_failure` takes a recorded run that reached a limit for unresolved, rather than cut short.
+    and leaves only usage, cost and time to be relied on. Large inputs are read, and later analysed, by
+    `processes`, one a core by default, or on the Dask cluster at `scheduler`. `progress` is told the bytes
+    read and in all. `limit_is_failure` takes a recorded run that reached a limit for unresolved, rather
+    than cut short.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    if processes is not None and processes < 1:
-        raise InputError(f"the number of processes must be at least 1, not {processes}")
-    options = Options(prices=Prices(prices), keep_text=keep_text, costs_only=costs_only and not keep_text)
+    workers, priced = Workers(processes, scheduler), Prices(prices)
     labelled = labels if labels is None or isinstance(labels, Mapping) else one_file(labels)
     known = None if labelled is None else read_labels(labelled)
     files = [file for file in find_files(given) if file.address != getattr(labelled, "address", None)]
 
     jobs = jobs_for(files)
-    with workers(min(processes or cores(), len(jobs) // JOBS_A_PROCESS), scheduler) as spread:
+    options = Options(
+        prices=priced,
+        keep_text=keep_text,
+        costs_only=costs_only and not keep_text,
+        packed=scheduler is not None or len(jobs) >= JOBS_TO_PACK,
+    )
+    with workers.started(len(jobs)) as spread:
         parts, skipped, copies = _read(jobs, options, spread, progress)
     runs, duplicates = join(parts)
     logs = Logs(
         runs=_with_calls(runs, skipped),
         skipped=skipped,
         duplicates=copies + duplicates,
-        prices=options.prices,
+        prices=priced,
+        workers=workers,
     )
     if logs.runs and score is not None:
         apply_score(logs, score)
@@ -99,8 +103,8 @@ def _read(
             skipped += [replace(entry, line=entry.line and entry.line + before) for entry in each.skipped]
             pieces.append(replace(piece, lines_before=before))
             found.append(each)
-            _share_copies(each.parts)
             done += piece.size
+        settle([part.run for each in results for part in each.parts], options.prices)
         if progress:
             progress(done, size)
 
@@ -109,23 +113,13 @@ def _read(
     for (indexes, keys), whole in zip(groups, spread(partial(_read_again, options), again), strict=True):
         halves = [part for index in indexes for part in found[index].parts if part.key in keys]
         joined = [part for part in whole.parts if part.key in keys]
+        settle([part.run for part in joined], options.prices)
         copies += min(len(halves) - len(without_copies(halves)), max(len(halves) - len(joined), 0))
         for index in indexes:
             found[index].parts = [part for part in found[index].parts if part.key not in keys]
         found[indexes[0]].parts += joined
         skipped += whole.skipped
     return [part for each in found for part in each.parts], list(dict.fromkeys(skipped)), copies
-
-
-def _share_copies(parts: list[Part]) -> None:
-    """Each step arrives with its own copies of its model's and tools' names and its prefix's size."""
-    for part in parts:
-        sizes: dict[int, int] = {}
-        for step in part.run.steps if isinstance(part.run.steps, list) else ():
-            force_setattr(step, "model", step.model and sys.intern(step.model))
-            force_setattr(step, "prefix_tokens", sizes.setdefault(step.prefix_tokens, step.prefix_tokens))
-            for call in step.calls:
-                force_setattr(call, "tool", sys.intern(call.tool))
 
 
 def _read_each(options: Options, job: list[Piece]) -> list[Found]:

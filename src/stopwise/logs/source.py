@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from itertools import chain
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from stopwise.core.errors import InputError
 from stopwise.core.signals import Spend
 from stopwise.logs.draft import Draft, Part
-from stopwise.logs.files import MOST_RECORD_BYTES, LogFile
+from stopwise.logs.files import LogFile
 from stopwise.logs.json_records import TOO_DEEP, Records
 from stopwise.logs.run import LoggedRun, Skipped
 from stopwise.wire.prices import Prices
@@ -40,6 +40,7 @@ class Options(Struct, frozen=True, kw_only=True):
     prices: Prices
     keep_text: bool = False
     costs_only: bool = False
+    packed: bool = False
 
 
 class Piece(Struct, frozen=True):
@@ -90,15 +91,19 @@ class Source:
 
         Lines that begin as `unwanted` does may be passed over.
         """
-        return chain.from_iterable(self._records_of(piece, shape, unwanted) for piece in self._pieces)
+        batches = (batch for piece in self._pieces for batch in self._batches_of(piece, shape, unwanted))
+        return chain.from_iterable(batches)
 
-    def _records_of(self, piece: Piece, shape: type[T], unwanted: re.Pattern[bytes] | None) -> Iterator[T]:
+    def _batches_of(
+        self, piece: Piece, shape: type[T], unwanted: re.Pattern[bytes] | None
+    ) -> Iterator[Iterable[T]]:
         self.file = piece.file
         records = self._records = Records(shape, self.skip, piece.lines_before, unwanted)
         try:
             with piece.file.open() as stream:
-                whole = piece.end is None
-                yield from records.of(stream) if whole else records.of_lines(_lines_of(piece, stream))
+                if piece.start:
+                    stream.seek(piece.start)
+                yield from records.batches(stream, piece.end and piece.size)
         except (InputError, OSError) as error:  # the records up to here still count
             begun = records.line > piece.lines_before
             self.skip(cause_of(error) + (", so the rest was not read" if begun else ""))
@@ -155,11 +160,3 @@ def cause_of(error: Exception) -> str:
     if isinstance(error, OSError):
         return f"it cannot be read: {error.strerror or error}"
     return f"the record does not fit its format: {type(error).__name__}: {error}"
-
-
-def _lines_of(piece: Piece, stream: IO[bytes]) -> Iterator[bytes]:
-    stream.seek(piece.start)
-    left = (piece.end or 0) - piece.start
-    while left > 0 and (line := stream.readline(min(left, MOST_RECORD_BYTES))):
-        left -= len(line)
-        yield line

@@ -1,39 +1,40 @@
 """The steps of a run that was read for its costs alone, as a table of numbers."""
 
-from array import array
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import chain, compress, filterfalse
+import struct
+import time
+from collections.abc import Sequence
+from itertools import chain, compress
 from math import isnan, nan
 from sys import intern
+from types import SimpleNamespace
 from typing import Any
 
 from msgspec.structs import astuple
 
 from stopwise.core.signals import Signals, Spend
 from stopwise.core.step import Usage
+from stopwise.logs.deferred import Deferred
 from stopwise.logs.run import LoggedRun
 from stopwise.logs.totals import seconds_between, with_totals
+from stopwise.wire.prices import RATE_SECONDS, Prices
 
 COLUMNS = (*(f"usage.{name}" for name in Usage.__struct_fields__), "step_cost_usd", "ended_at")
 """Named as in `Signals`. What is unknown is NaN."""
+_ROW = struct.Struct(f"{len(COLUMNS)}d")
 
 
 def _known(number: float) -> float | None:
     return None if isnan(number) else number
 
 
-class Spending(Sequence[Signals]):
-    """It takes a tenth of the memory of `Signals`, and builds those only if someone asks for a step."""
-
+class Spending(Deferred):
     def __init__(self) -> None:
-        self.numbers = array("d")
+        self.rows = bytearray()
         self.models: list[str | None] = []
         self.started_at: float | None = None
-        self.children: Sequence[LoggedRun] = ()
 
     def add(self, usage: Usage, model: str | None, cost_usd: float | None, ended_at: float | None) -> None:
-        self.numbers.fromlist([*astuple(usage), nan if cost_usd is None else cost_usd, ended_at or nan])
+        self.rows += _ROW.pack(*astuple(usage), nan if cost_usd is None else cost_usd, ended_at or nan)
         self.models.append(model and intern(model))
 
     @classmethod
@@ -43,62 +44,92 @@ class Spending(Sequence[Signals]):
         for run in runs:
             if not isinstance(run.steps, cls):
                 return None
-            whole.numbers += run.steps.numbers
+            whole.rows += run.steps.rows
             whole.models += run.steps.models
         return whole
 
-    def column(self, name: str) -> "array[float]":
-        return self.numbers[COLUMNS.index(name) :: len(COLUMNS)]
+    def column(self, name: str) -> "memoryview[float]":
+        return memoryview(self.rows).cast("d")[COLUMNS.index(name) :: len(COLUMNS)]
 
-    def keep_only(self, wanted: Sequence[bool]) -> None:
-        flags = chain.from_iterable([flag] * len(COLUMNS) for flag in wanted)
-        self.numbers = array("d", compress(self.numbers, flags))
-        self.models = list(compress(self.models, wanted))
-
-    def settle(self, run: LoggedRun) -> None:
-        """Work out what the run spent, once its start and its sub-agents are known."""
-        self.started_at, self.children = run.started_at, run.children
-        self.__dict__.pop("_signals", None)
-        below = [child.spent for child in self.children]
-        cost = sum(self.column("step_cost_usd")) + sum(
-            nan if each.cost_usd is None else each.cost_usd for each in below
-        )
-        tokens = sum(self.column("usage.input_tokens")) + sum(self.column("usage.output_tokens"))
-        times = filterfalse(isnan, self.column("ended_at"))
-        run.spent = Spend(
-            steps=len(self),
-            tokens=int(tokens) + sum(each.tokens for each in below),
-            cost_usd=_known(round(cost, 10)),
-            seconds=seconds_between(self.started_at, max(times, default=None)),
-            estimated=any(self.column("usage.estimated")) or any(each.estimated for each in below),
-        )
-
-    @cached_property
-    def _signals(self) -> list[Signals]:
-        rows = zip(self.models, *map(self.column, COLUMNS), strict=True)
-        steps = [
-            Signals(
-                steps=number,
+    def built(self, children: Sequence[LoggedRun]) -> list[Signals]:
+        steps: list[Signals] = []
+        for model, row in zip(self.models, _ROW.iter_unpack(self.rows), strict=True):
+            sent, output, read, written, for_an_hour, estimated, cost, ended_at = row
+            step = Signals(
+                steps=len(steps) + 1,
                 seconds=seconds_between(self.started_at, _known(ended_at)),
-                usage=Usage(int(sent), int(output), int(read), int(written), int(long), bool(estimated)),
+                usage=Usage(
+                    int(sent), int(output), int(read), int(written), int(for_an_hour), bool(estimated)
+                ),
                 model=model,
                 step_cost_usd=_known(cost),
                 ended_at=_known(ended_at),
             )
-            for number, (model, sent, output, read, written, long, estimated, cost, ended_at) in enumerate(
-                rows, 1
-            )
-        ]
-        return with_totals(steps, self.children)[0]
+            steps.append(step)
+        return with_totals(steps, children)[0]
 
     def __len__(self) -> int:
         return len(self.models)
 
-    def __getitem__(self, index: Any) -> Any:
-        return self._signals[index]
 
-    def __iter__(self) -> Iterator[Signals]:
-        return iter(self._signals)
+def keep_only(run: LoggedRun, table: Spending, wanted: Sequence[bool]) -> None:
+    run.steps = kept = Spending()
+    for model, row in compress(zip(table.models, _ROW.iter_unpack(table.rows), strict=True), wanted):
+        kept.rows += _ROW.pack(*row)
+        kept.models.append(model)
+    settle([run])
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and list(self) == list(other)
+
+def settle(runs: Sequence[LoggedRun], prices: Prices | None = None) -> None:
+    """Price the steps that came with no cost, and work out what each run spent. All at once is far faster."""
+    import numpy as np
+
+    tables = [(run, run.steps) for run in runs if isinstance(run.steps, Spending)]
+    if not tables:
+        return
+    rows = bytearray().join(table.rows for _, table in tables)
+    *counts, cost, ended_at = np.frombuffer(rows).reshape(-1, len(COLUMNS)).T
+    usage = dict(zip(Usage.__struct_fields__, counts, strict=True))
+    if prices is not None:
+        models = list(chain.from_iterable(table.models for _, table in tables))
+        cost[:] = np.where(np.isnan(cost), _costs(prices, models, usage, ended_at), cost)
+
+    starts = np.cumsum([0, *(len(table) for _, table in tables[:-1])])
+    totals = zip(
+        starts.tolist(),
+        np.add.reduceat(usage["input_tokens"] + usage["output_tokens"], starts).tolist(),
+        np.add.reduceat(cost, starts).tolist(),
+        np.fmax.reduceat(ended_at, starts).tolist(),
+        np.add.reduceat(usage["estimated"], starts).tolist(),
+        strict=True,
+    )
+    for (run, table), (start, tokens, dollars, last_at, estimates) in zip(tables, totals, strict=True):
+        table.rows = rows[start * _ROW.size : (start + len(table)) * _ROW.size]
+        table.started_at = run.started_at
+        run.spent = Spend(
+            steps=len(table),
+            tokens=int(tokens),
+            cost_usd=_known(round(dollars, 10)),
+            seconds=seconds_between(run.started_at, _known(last_at)),
+            estimated=estimates > 0,
+        )
+
+
+def _costs(prices: Prices, models: list[str | None], usage: dict[str, Any], ended_at: Any) -> Any:
+    """What `Prices.cost` gives for each step, from columns."""
+    import numpy as np
+
+    numbers = {model: number for number, model in enumerate(dict.fromkeys(models))}
+    periods = np.nan_to_num(ended_at, nan=time.time()).astype(int) // RATE_SECONDS
+    keys = periods * len(numbers) + np.fromiter(map(numbers.__getitem__, models), int, len(models))
+    _, firsts, key_at = np.unique(keys, return_index=True, return_inverse=True)
+    asked = zip(map(models.__getitem__, firsts.tolist()), periods[firsts].tolist(), strict=True)
+    found = [prices.tiers(model, period * RATE_SECONDS) if model else () for model, period in asked]
+    costs = np.full(len(models), nan)
+    for tiers in set(found):
+        rows = np.array([each == tiers for each in found])[key_at]
+        for above, price in reversed(tiers):
+            priced = rows & (usage["input_tokens"] > above)
+            columns: Any = SimpleNamespace(**{name: column[priced] for name, column in usage.items()})
+            costs[priced] = price.cost(columns)
+    return costs

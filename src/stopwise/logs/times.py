@@ -52,7 +52,7 @@ def time_in(cell: Any, day_first: bool | None) -> float:
     if seconds and _SERIAL_DAYS[0] < seconds < _SERIAL_DAYS[1]:
         return round((seconds - _SERIAL_DAYS[0]) * 86400, 3)
     if seconds is None or seconds < _EARLIEST:
-        raise InputError(f"{cell!r} is not a time; write times such as 2025-01-31 14:05")
+        raise InputError(f"{cell!r:.40} is not a time; write times such as 2025-01-31 14:05")
     return seconds
 
 

@@ -8,9 +8,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from stopwise.core.errors import InputError, StopwiseError
 
@@ -19,21 +21,38 @@ Done = TypeVar("Done")
 Map = Callable[[Callable[[Job], Done], Sequence[Job]], Iterator[Done]]
 """Like `map`, in order. The function and the jobs must pickle."""
 
+Progress = Callable[[int, int], None]
+"""Is told how much is done, and how much there is in all."""
+
 CONNECT_SECONDS = 10
+# With less to do than this, a process does not repay its start.
+JOBS_A_PROCESS = 2
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@contextmanager
-def workers(processes: int, scheduler: str | None = None) -> Iterator[Map[Any, Any]]:
-    """Leaving the block, as by Ctrl-C, ends whatever is still running."""
-    if scheduler is None and processes <= 1:
-        yield map
-    else:
-        with _processes(processes) if scheduler is None else _cluster(scheduler) as spread:
-            yield spread
+class Workers(Struct, frozen=True):
+    processes: int | None = None
+    """One a core by default."""
+    scheduler: str | None = None
+    watching: Callable[[], AbstractContextManager[Progress | None]] = nullcontext
+    """Entered for each long pass over the steps, to show its progress."""
+
+    def __post_init__(self) -> None:
+        if self.processes is not None and self.processes < 1:
+            raise InputError(f"the number of processes must be at least 1, not {self.processes}")
+
+    def started(self, jobs: int) -> AbstractContextManager[Map[Any, Any]]:
+        """Leaving the block, as by Ctrl-C, ends whatever is still running."""
+        if self.scheduler is not None:
+            return _cluster(self.scheduler)
+        count = min(self.processes or cores(), jobs // JOBS_A_PROCESS)
+        return _processes(count) if count > 1 else nullcontext(map)
+
+    def without_helpers(self) -> "Workers":
+        return Workers(1, None, self.watching)
 
 
 @contextmanager
@@ -78,6 +97,7 @@ def _serve() -> None:
 
     gc.freeze()  # so that the pages shared with the parent stay shared
     gc.set_threshold(100_000)  # reading makes many short-lived objects and few cycles
+    bytes(2**23)  # once so large a block is freed, glibc stops handing smaller ones back to the kernel
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow, args=[os.getppid()], daemon=True).start()
 

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, TieredPrices
+from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
 from stopwise.wire.prices import Price, Tiers
 
@@ -24,6 +24,8 @@ _REVISION = re.compile(
     r"(?:[-@_.:]?(?:\d{8}|\d{4}-\d\d-\d\d|\d\d-\d\d(?:\d\d)?|\d{3,4}|v\d+(?::\d+)?|latest|preview|exp)|\[1m\])*"
 )
 _ROUTE_NAMES = {"bedrock": "aws", "gemini": "google", "vertex_ai": "google", "models": "google"}
+# By identity, since the table's entries cannot be hashed. `_find` keeps them alive.
+_CONVERTED: dict[int, Tiers] = {}
 
 
 def tiers_of(name: str, when: float) -> Tiers:
@@ -31,6 +33,12 @@ def tiers_of(name: str, when: float) -> Tiers:
     if model is None:
         return ()
     listed = model.get_prices(datetime.fromtimestamp(when, UTC))
+    if id(listed) not in _CONVERTED:
+        _CONVERTED[id(listed)] = _converted(listed)
+    return _CONVERTED[id(listed)]
+
+
+def _converted(listed: ModelPrice) -> Tiers:
     rates = {ours: rate for ours, theirs in _RATES.items() if (rate := getattr(listed, theirs)) is not None}
     if not rates and vars(listed):  # priced by something other than tokens
         return ()

@@ -29,12 +29,13 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
                 raise InputError(f"the {name} price must be a number from 0 up, not {rate}")
 
     def cost(self, usage: Usage) -> float:
+        """The counts may also be arrays."""
         read = self.input if self.cache_read is None else self.cache_read
         write = self.input if self.cache_write is None else self.cache_write
         write_1h = write if self.cache_write_1h is None else self.cache_write_1h
-        fresh = max(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, 0)
+        fresh = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
         per_million = (
-            fresh * self.input
+            fresh * (fresh > 0) * self.input
             + usage.cache_read_tokens * read
             + (usage.cache_write_tokens - usage.cache_write_1h_tokens) * write
             + usage.cache_write_1h_tokens * write_1h
@@ -59,17 +60,20 @@ class Prices:
             except ValidationError as error:
                 raise InputError(f"the price of {model!r} cannot be used: {error}") from None
 
-    def price(self, model: str, input_tokens: int = 0, when: float | None = None) -> Price | None:
-        """The rates for a call of this size at this Unix time, or now."""
-        if (own := self.own.get(model)) is not None:
-            return own
+    def tiers(self, model: str, when: float | None = None) -> Tiers:
+        """The rates at this Unix time, or now."""
+        if model in self.own:
+            return ((-1, self.own[model]),)
         key = model, int(time.time() if when is None else when) // RATE_SECONDS
         tiers = LOOKED_UP.get(key)
         if tiers is None:
             from stopwise.wire.price_table import tiers_of
 
             tiers = LOOKED_UP[key] = tiers_of(model, key[1] * RATE_SECONDS)
-        for above, price in tiers:
+        return tiers
+
+    def price(self, model: str, input_tokens: int = 0, when: float | None = None) -> Price | None:
+        for above, price in self.tiers(model, when):
             if input_tokens > above:
                 return price
         return None

@@ -1,0 +1,71 @@
+"""Steps that are kept in a small form, and become `Signals` only when someone asks for one."""
+
+import pickle
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+from msgspec import msgpack, structs
+
+from stopwise.core.signals import Signals
+from stopwise.logs.files import ZSTD
+from stopwise.logs.run import LoggedRun
+from stopwise.logs.totals import with_totals
+
+_decode = msgpack.Decoder(list[Signals]).decode
+
+
+class Deferred(Sequence[Signals]):
+    children: Sequence[LoggedRun] = ()
+    """The sub-agents whose spend the running totals are to include."""
+
+    def built(self, children: Sequence[LoggedRun]) -> list[Signals]:
+        raise NotImplementedError
+
+    def adopt(self, children: Sequence[LoggedRun]) -> None:
+        self.children = children
+        self.__dict__.pop("_signals", None)
+
+    @cached_property
+    def _signals(self) -> list[Signals]:
+        return self.built(self.children)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._signals[index]
+
+    def __iter__(self) -> Iterator[Signals]:
+        return iter(self._signals)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_signals"}
+
+
+class Packed(Deferred):
+    """All signals of a run, in a twentieth of the memory, and as quick to hand to a process as any bytes."""
+
+    def __init__(self, steps: Sequence[Signals]) -> None:
+        # MessagePack is several times faster, but a step's content may be any Python value.
+        self._length, self._has_text = len(steps), steps[0].content is not None
+        data = pickle.dumps(steps) if self._has_text else msgpack.encode(steps)
+        self._data: bytes = import_module(ZSTD).compress(data, 1)
+
+    def built(self, children: Sequence[LoggedRun]) -> list[Signals]:
+        data = import_module(ZSTD).decompress(self._data)
+        steps: list[Signals] = pickle.loads(data) if self._has_text else _decode(data)
+        return with_totals(steps, children)[0] if children else steps
+
+    def __len__(self) -> int:
+        return self._length
+
+
+def unpacked(run: LoggedRun) -> LoggedRun:
+    """A copy to work on, so that the memory is freed with it."""
+    if not run.children and not isinstance(run.steps, Packed):
+        return run
+    children = [unpacked(child) for child in run.children]
+    steps = run.steps.built(children) if isinstance(run.steps, Packed) else run.steps
+    return structs.replace(run, steps=steps, children=children)
