@@ -199,10 +199,11 @@ def test_costs_only_draws_what_it_knows(opened):
     assert page.locator("#filters button").all_inner_texts() == ["All 3"]
 
 
-def test_a_url_loses_its_login_and_query(tmp_path):
-    runs, url = workload(), "https://me:hunter2@logs.invalid/a.jsonl?signature=hunter3"
+@pytest.mark.parametrize("inner", ["", "zip://runs/*.json::", "tar://a.json::simplecache::"])
+def test_a_url_loses_its_login_and_query(tmp_path, inner):
+    runs, url = workload(), f"{inner}https://me:hunter2@logs.invalid/a.jsonl?signature=hunter3"
     runs.skipped = [Skipped(url, 1, "it is damaged")]
     pages.write_audit_page(tmp_path / "a.html", runs, audit(runs), f"'{url}'")
     text = (tmp_path / "a.html").read_text()
-    assert "<span>&#39;https://logs.invalid/a.jsonl&#39;</span>" in text
+    assert f"<span>&#39;{inner}https://logs.invalid/a.jsonl&#39;</span>" in text
     assert "hunter2" not in text and "hunter3" not in text

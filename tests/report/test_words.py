@@ -3,10 +3,14 @@ import json
 import numpy as np
 import pytest
 
+from stopwise import MaxSteps, Policy, Step
 from stopwise.analysis import audit
+from stopwise.analysis.showing import show
+from stopwise.logs.run import Skipped
 from stopwise.report import figures
 from stopwise.report.audit import print_audit
 from stopwise.report.parts import input_notes
+from stopwise.report.show import print_shown
 from stopwise.report.terminal import print_json
 from tests.analysis.audit_runs import fetch, logs, run, step, walk
 
@@ -24,6 +28,7 @@ from tests.analysis.audit_runs import fetch, logs, run, step, walk
         (figures.share(0.0001), "<0.1%"),
         (figures.share(0.9999), ">99.9%"),
         (figures.duration(150), "2.5 min"),
+        (figures.confidence(0.975), "97.5%"),
     ],
 )
 def test_figures(text, expected):
@@ -68,6 +73,15 @@ def test_odd_runs_are_reported_without_nonsense(capsys, steps):
     out = printed(capsys, logs(run("a", steps, resolved=True), run("b", steps)), by="model")
     assert "2 runs" in out
     assert "nan" not in out.lower()
+
+
+def test_one_run_marks_an_estimated_saving_and_counts_all_that_was_skipped(capsys):
+    runs = logs(run("a", [Step(text="Looking.", calls=[fetch(n)]) for n in range(3)]))
+    runs.skipped = [Skipped("a.jsonl", line, "it is damaged") for line in range(1, 13)]
+    print_shown(runs, show(runs, policy=Policy(MaxSteps(1))), "one", chosen=True, text=False)
+    out = capsys.readouterr().out
+    assert "That saves ~" in out
+    assert "Skipped 2 more" in out
 
 
 def test_json_is_ascii_and_has_no_nan(capsys):

@@ -5,6 +5,7 @@ ESTIMATE = "~"
 
 
 def dollars(amount: float | None, estimated: bool = False) -> str:
+    """Finer under a dollar than a rule's message is, since tables compare steps and policies."""
     if amount is None:
         return UNKNOWN
     size = abs(amount)
@@ -50,6 +51,16 @@ def share(part: float | None, estimated: bool = False) -> str:
     return _marked(
         "<0.1%" if 0 < part < 0.0005 else ">99.9%" if 0.9995 <= part < 1 else f"{part:.1%}", estimated
     )
+
+
+def share_within(part: float | None, interval: tuple[float, float] | None, estimated: bool = False) -> str:
+    bounds = "" if interval is None else f" ({share(interval[0])} to {share(interval[1])})"
+    return share(part, estimated) + bounds
+
+
+def confidence(level: float) -> str:
+    """Unrounded, since 97.5% shown as 98% would claim too much."""
+    return f"{level * 100:g}%"
 
 
 def duration(seconds: float | None, estimated: bool = False) -> str:

@@ -17,6 +17,7 @@ RESULTS = {
     "cut_short": "cut short",
     "unlabelled": "no label",
 }
+STAGE_NAMES = ("Prefix", "Earlier history", "New tool output", "Model output")
 
 
 class Table(Struct, frozen=True):
@@ -42,11 +43,16 @@ def headline_cells(headline: Headline) -> tuple[str, str, str]:
     return rate, per_resolved, figures.spend(p99, unit, headline.estimated)
 
 
-def input_notes(logs: Logs) -> list[str]:
-    """What was skipped, counted once, or is of unknown result."""
+def skipped_notes(logs: Logs) -> list[str]:
     notes = [f"Skipped {skipped}" for skipped in logs.skipped[:MOST_NAMED]]
     if len(logs.skipped) > MOST_NAMED:
         notes.append(f"Skipped {len(logs.skipped) - MOST_NAMED:,} more; --json lists them all.")
+    return notes
+
+
+def input_notes(logs: Logs, *, labelled_only: bool = False) -> list[str]:
+    """What was left out, skipped, counted once, or is of unknown result."""
+    notes = skipped_notes(logs)
     if logs.duplicates:
         notes.append(f"Given more than once, and counted once: {figures.counted(logs.duplicates, 'run')}.")
     if other_calls := logs.other_calls:
@@ -55,19 +61,20 @@ def input_notes(logs: Logs) -> list[str]:
         )
     if unmatched := logs.unmatched_labels:
         notes.append(f"No run matches {figures.counted(len(unmatched), 'label')}: {some_of(unmatched)}.")
-    unknown = [run for run in logs.runs if run.resolved is None]
-    if unlabelled := [run.run_id for run in unknown if not run.cut_short]:
+    if unlabelled := [run.run_id for run in logs.runs if run.unlabelled]:
         if len(unlabelled) == len(logs.runs):
             notes.append(
                 "No run has a label, so it is unknown which resolved. Pass --labels with a CSV file "
                 "of run_id and resolved."
             )
+        elif labelled_only:
+            notes.append(f"Left out for want of a label: {figures.counted(len(unlabelled), 'run')}.")
         else:
             notes.append(
                 f"No label for {len(unlabelled):,} of {len(logs.runs):,} runs: {some_of(unlabelled)}. "
                 "The spend counts, and the result is unknown."
             )
-    if cut_short := len(unknown) - len(unlabelled):
+    if cut_short := sum(run.cut_short and run.resolved is None for run in logs.runs):
         notes.append(
             f"Cut short by a policy or a crash: {figures.counted(cut_short, 'run')}. "
             "The spend counts, and the result is unknown: neither a failure nor left out."
@@ -103,7 +110,12 @@ def split_sentence(split: Split, estimated: bool = False) -> str:
     unknown = (
         " The logs have no verdicts, so overrun is unknown." if split.overrun is None and split.needed else ""
     )
-    return f"The spend went {listed(parts)}.{unknown}"
+    listed = " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+    return f"The spend went {listed}.{unknown}"
+
+
+def led_by(words: str, sentence: str) -> str:
+    return f"{words}, {sentence[0].lower()}{sentence[1:]}"
 
 
 def policy_table(title: str, policies: Sequence[Tried], note: str = "") -> Table:
@@ -117,7 +129,3 @@ def policy_table(title: str, policies: Sequence[Tried], note: str = "") -> Table
         for each in policies
     ]
     return Table(title, ["Policy", "Saved", "Lost", *HEADLINE_COLUMNS], rows, note=note)
-
-
-def listed(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 
-from msgspec import structs
-
 from stopwise.analysis.replaying.drift import Standing
-from stopwise.analysis.replaying.intervals import Interval
 from stopwise.analysis.replaying.result import Replay, Replayed
 from stopwise.logs.run import Logs
 from stopwise.report import figures
-from stopwise.report.figures import counted, share
+from stopwise.report.figures import confidence, counted, share, share_within
 from stopwise.report.parts import HEADLINE_COLUMNS, MOST_NAMED, Table, headline_cells, input_notes, some_of
 from stopwise.report.routing_plan import routing_notes, routing_table
 from stopwise.report.terminal import Terminal
@@ -38,29 +35,29 @@ def findings(result: Replay) -> list[str]:
 
 
 def tables(result: Replay) -> list[Table]:
-    lost = [table for policy in result.policies if (table := lost_table(result, policy))]
+    lost = [table for policy in result.policies if (table := _lost_table(result, policy))]
     routing = [routing_table(result, result.routing)] if result.routing else []
-    return [savings_table(result), headline_table(result), *routing, *lost]
+    return [_savings_table(result), _headline_table(result), *routing, *lost]
 
 
-def savings_table(result: Replay) -> Table:
+def _savings_table(result: Replay) -> Table:
     rows = [
         (
             policy.name,
-            share(policy.saved_share, result.estimated) + interval_words(policy.saved_interval),
-            share(policy.lost_share) + interval_words(policy.lost_interval),
+            share_within(policy.saved_share, policy.saved_interval, result.estimated),
+            share_within(policy.lost_share, policy.lost_interval),
             ", ".join(f"{count:,} by {rule}" for rule, count in policy.stopped_by.items()) or "none",
         )
         for policy in result.policies
     ]
-    note = f"In brackets, a {result.confidence:.0%} interval for other tasks like these."
+    note = f"In brackets, a {confidence(result.confidence)} interval for other tasks like these."
     bracketed = any(policy.saved_interval or policy.lost_interval for policy in result.policies)
     return Table(
         "Saved and lost", ("Policy", "Saved", "Lost", "Runs stopped"), rows, (0, 3), note * bracketed
     )
 
 
-def headline_table(result: Replay) -> Table:
+def _headline_table(result: Replay) -> Table:
     rows = [("as logged", result.as_logged), *((policy.name, policy.headline) for policy in result.policies)]
     return Table(
         f"By task ({result.as_logged.tasks:,})",
@@ -69,7 +66,7 @@ def headline_table(result: Replay) -> Table:
     )
 
 
-def lost_table(result: Replay, policy: Replayed) -> Table | None:
+def _lost_table(result: Replay, policy: Replayed) -> Table | None:
     lost = policy.lost_runs
     if not lost:
         return None
@@ -88,12 +85,10 @@ def lost_table(result: Replay, policy: Replayed) -> Table | None:
 
 
 def notes(logs: Logs, result: Replay) -> list[str]:
-    kept = [run for run in logs.runs if not run.unlabelled]
-    shown = structs.replace(logs, runs=kept) if result.left_out_runs else logs
     return [
         *_caveats(result),
         *(routing_notes(result.routing) if result.routing else ()),
-        *input_notes(shown),
+        *input_notes(logs, labelled_only=bool(result.left_out_runs)),
     ]
 
 
@@ -139,8 +134,6 @@ def _caveats(result: Replay) -> Iterator[str]:
         yield f"Some calls reported no usage, so figures marked {figures.ESTIMATE} are estimates."
     if result.has_sub_agents:
         yield "Sub-agents' spend counts towards their parent's. No rule is replayed on their own steps."
-    if result.left_out_runs:
-        yield f"Left out for want of a label: {counted(result.left_out_runs, 'run')}."
     for fault in result.faults:
         yield f"On some runs, {fault}, and was switched off as it would be in a live run."
 
@@ -160,7 +153,7 @@ def _censored(result: Replay) -> Iterator[str]:
 
 def _standing(name: str, standing: Standing) -> Iterator[str]:
     bound = f"bound of {share(standing.max_loss)} on the loss of {name}"
-    basis = f"with {standing.confidence:.0%} confidence, from {counted(standing.tasks, 'task')}"
+    basis = f"with {confidence(standing.confidence)} confidence, from {counted(standing.tasks, 'task')}"
     least, most = share(standing.loss_at_least), share(standing.loss_at_most)
     yield {
         "holds": f"The {bound} holds: it is at most {most} ({basis}).",
@@ -176,7 +169,3 @@ def _standing(name: str, standing: Standing) -> Iterator[str]:
     }
     if listed := "; ".join(f"{what}: {some_of(names)}" for what, names in changes.items() if names):
         yield f"{name} was tuned on different logs, so its bound may not carry over ({listed})."
-
-
-def interval_words(interval: Interval | None) -> str:
-    return "" if interval is None else f" ({share(interval[0])} to {share(interval[1])})"

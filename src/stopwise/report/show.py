@@ -10,7 +10,7 @@ from stopwise.core.signals import Spend
 from stopwise.core.verdict import INCOMPLETE
 from stopwise.logs.run import Logs
 from stopwise.report import figures
-from stopwise.report.parts import MOST_NAMED, Table, some_of
+from stopwise.report.parts import Table, skipped_notes, some_of
 from stopwise.report.terminal import Terminal
 
 MOST_LINES = 12
@@ -48,6 +48,18 @@ def steps_table(shown: Shown) -> Table:
             )
         )
     return Table(" ", ("Step", "Tools", "In", "Out", "Cost", "So far", "Novelty", "Events"), rows, (1, 7))
+
+
+def step_texts(step: ShownStep) -> list[tuple[str, str]]:
+    """What was prompted, written, called and returned, each under its label."""
+    if (content := step.signals.content) is None:
+        return []
+    parts: list[tuple[str, object]] = [("prompt", content.prompt), ("model", content.text)]
+    for call in content.calls:
+        parts += [(f"{call.name}()", call.arguments), ("result", call.result)]
+    return [
+        (label, as_bytes(value).decode(errors="backslashreplace").strip()) for label, value in parts if value
+    ]
 
 
 def _title(shown: Shown) -> str:
@@ -107,7 +119,7 @@ def _conclusion(shown: Shown, policy: str) -> str:
     }[shown.lost]
     return (
         f"{policy} stops it after step {stop.step}: {stop.reason}. "
-        f"That saves {figures.share(shown.saved_share)} of its spend, {loss}."
+        f"That saves {figures.share(shown.saved_share, shown.spent.estimated)} of its spend, {loss}."
     )
 
 
@@ -120,22 +132,16 @@ def _notes(logs: Logs, shown: Shown, *, chosen: bool, text: bool) -> Iterator[st
         yield f"Its spend includes its sub-agents', which --run can show: {some_of(shown.sub_agents)}."
     if text and not any(step.signals.content for step in shown.steps):
         yield "This recording holds no text. To have it, record with record_text=True."
-    yield from (f"Skipped {skipped}" for skipped in logs.skipped[:MOST_NAMED])
+    yield from skipped_notes(logs)
 
 
 def _print_text(terminal: Terminal, step: ShownStep) -> None:
-    if (content := step.signals.content) is None:
+    if step.signals.content is None:
         return
     terminal.heading(f"Step {step.signals.steps}")
-    parts: list[tuple[str, object]] = [("prompt", content.prompt), ("model", content.text)]
-    for call in content.calls:
-        parts += [(f"{call.name}()", call.arguments), ("result", call.result)]
-    for label, value in parts:
-        if value:
-            whole = as_bytes(value).decode(errors="backslashreplace").strip()
-            lines = whole[:MOST_CHARACTERS].splitlines()[:MOST_LINES]
-            terminal.line(f"  {label}", "dim")
-            for line in lines:
-                terminal.line(f"    {line.expandtabs(4)}")
-            if len(whole) > MOST_CHARACTERS or len(whole.splitlines()) > MOST_LINES:
-                terminal.line(f"    ... {len(whole):,} characters in all; --json has them", "dim")
+    for label, whole in step_texts(step):
+        terminal.line(f"  {label}", "dim")
+        for line in whole[:MOST_CHARACTERS].splitlines()[:MOST_LINES]:
+            terminal.line(f"    {line.expandtabs(4)}")
+        if len(whole) > MOST_CHARACTERS or len(whole.splitlines()) > MOST_LINES:
+            terminal.line(f"    ... {len(whole):,} characters in all; --json has them", "dim")

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from stopwise.analysis.simulation import Assumptions, Simulation
 from stopwise.report.figures import counted, dollars, duration, share
-from stopwise.report.parts import Table, headline_cells, policy_table, split_sentence
+from stopwise.report.parts import Table, headline_cells, led_by, policy_table, split_sentence
 
 CAVEAT = "These figures follow from assumptions. They illustrate a mechanism and are not measurements."
 
@@ -16,7 +16,7 @@ def summary(result: Simulation) -> str:
 def findings(result: Simulation) -> list[str]:
     base, watched = result.policies[result.baseline], result.policies["stagnation"]
     first, late = result.profile[0], result.profile[len(result.profile) // 2 - 1]
-    said = [f"Under {base.name}, t{split_sentence(base.split, True)[1:]}"] if base.cost_usd else []
+    said = [led_by(f"Under {base.name}", split_sentence(base.split, True))] if base.cost_usd else []
     if late.step > first.step:
         said.append(
             f"Each step sends the history again: step 1 costs {dollars(first.spend, True)}, "

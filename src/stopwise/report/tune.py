@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from msgspec import structs
-
 from stopwise.analysis.auditing.result import Audit
 from stopwise.analysis.tuning.choosing import losses_compared
 from stopwise.analysis.tuning.learning import SIGNALS_ONLY, WITH_WORDS
@@ -13,9 +11,8 @@ from stopwise.core.rules import Learned, SoftCap
 from stopwise.core.rules.soft_cap import amount
 from stopwise.logs.run import Logs
 from stopwise.report import figures
-from stopwise.report.figures import counted, share
+from stopwise.report.figures import confidence, counted, share, share_within
 from stopwise.report.parts import HEADLINE_COLUMNS, Table, headline_cells, input_notes, policy_table
-from stopwise.report.replay import interval_words
 from stopwise.report.terminal import Terminal
 
 MOST_ROWS = 12
@@ -39,7 +36,7 @@ def findings(tuning: Tuning) -> list[str]:
     found = [
         f"{_policy_in_words(tuning, chosen)} saves {share(chosen.saved_share, tuning.present.estimated)} "
         f"of the spend and loses {share(chosen.lost_share)} of the resolved runs.",
-        f"With {tuning.confidence * 100:g}% confidence, it loses at most {share(tuning.loss_bound)} on "
+        f"With {confidence(tuning.confidence)} confidence, it loses at most {share(tuning.loss_bound)} on "
         f"new tasks drawn like these. That was shown on {counted(tuning.certifying_tasks, 'task')} that had "
         "no part in fitting or choosing it.",
     ]
@@ -120,8 +117,8 @@ def _columns(tuning: Tuning) -> list[str]:
 
 
 def _cells(tuning: Tuning, point: Point) -> list[str]:
-    saved = share(point.saved_share, point.headline.estimated) + interval_words(point.saved_interval)
-    lost = share(point.lost_share) + interval_words(point.lost_interval)
+    saved = share_within(point.saved_share, point.saved_interval, point.headline.estimated)
+    lost = share_within(point.lost_share, point.lost_interval)
     return [saved, lost, share(point.net_share)][: len(_columns(tuning))]
 
 
@@ -148,10 +145,7 @@ def _overview(audit: Audit) -> Iterator[Table]:
 
 
 def notes(logs: Logs, tuning: Tuning) -> list[str]:
-    labelled = [run for run in logs.runs if not run.unlabelled] or logs.runs
-    left_out = len(logs.runs) - len(labelled)
-    unlabelled = [f"Left out for want of a label: {counted(left_out, 'run')}."] * bool(left_out)
-    return [*_advice(tuning), *unlabelled, *input_notes(structs.replace(logs, runs=labelled))]
+    return [*_advice(tuning), *input_notes(logs, labelled_only=True)]
 
 
 def _advice(tuning: Tuning) -> Iterator[str]:

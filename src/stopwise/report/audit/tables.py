@@ -7,7 +7,7 @@ from msgspec import structs
 from stopwise.analysis.auditing import UNNAMED, Audit
 from stopwise.report.audit.findings import MISSES, money
 from stopwise.report.figures import count, dollars, duration, share, tokens
-from stopwise.report.parts import HEADLINE_COLUMNS, RESULTS, Table, headline_cells
+from stopwise.report.parts import HEADLINE_COLUMNS, RESULTS, STAGE_NAMES, Table, headline_cells
 
 
 def totals(audit: Audit) -> Iterator[Table]:
@@ -17,9 +17,8 @@ def totals(audit: Audit) -> Iterator[Table]:
         "Tokens", columns, [[count(each, audit.estimated and bool(each)) for each in usage]], words=()
     )
     if audit.stage_tokens and (whole := sum(audit.stage_tokens.values())):
-        columns = ["Prefix", "Earlier history", "New tool output", "Model output"]
         shares = [share(each / whole, True) for each in audit.stage_tokens.values()]
-        yield Table("Tokens by stage", columns, [shares], words=())
+        yield Table("Tokens by stage", STAGE_NAMES, [shares], words=())
     rows = [["Cost", *(money(audit, each) for each in structs.astuple(audit.task_spend))]]
     if audit.task_seconds.mean is not None:
         rows.append(["Time", *map(duration, structs.astuple(audit.task_seconds))])

@@ -18,12 +18,19 @@ from stopwise.report import simulation as simulation_words
 from stopwise.report.audit import tables
 from stopwise.report.audit.advice import OVERLAP, advice
 from stopwise.report.audit.findings import caveats, findings, money, summary
-from stopwise.report.figures import share
+from stopwise.report.figures import confidence, share
 from stopwise.report.page.charts import audit_charts, simulation_charts
 from stopwise.report.page.document import Page, write
 from stopwise.report.page.policy_charts import Trade, frontier
 from stopwise.report.page.runs import run_list
-from stopwise.report.parts import HEADLINE_COLUMNS, headline_cells, headline_sentence, input_notes, some_of
+from stopwise.report.parts import (
+    HEADLINE_COLUMNS,
+    headline_cells,
+    headline_sentence,
+    input_notes,
+    led_by,
+    some_of,
+)
 from stopwise.wire.files import StrPath
 
 if TYPE_CHECKING:
@@ -74,7 +81,7 @@ def write_replay_page(path: StrPath, logs: Logs, result: Replay) -> None:
             (f"Lost{whose}", share(first.lost_share)),
             *_tiles(first.headline),
         ],
-        findings=[*said, _as_logged(overview), *findings(overview)[:3]],
+        findings=[*said, led_by("As logged", headline_sentence(overview)), *findings(overview)[:3]],
         lead_tables=[saved, by_task],
         charts=audit_charts(overview, [_tried(policy) for policy in result.policies]),
         tables=details,
@@ -124,14 +131,14 @@ def write_tune_page(path: StrPath, logs: Logs, tuning: "Tuning") -> None:
     )
     page = Page(
         command="tune",
-        title=f"At most {share(tuning.loss_bound)} lost, with {tuning.confidence * 100:g}% confidence",
+        title=f"At most {share(tuning.loss_bound)} lost, with {confidence(tuning.confidence)} confidence",
         subtitle=_scope(overview),
         tiles=[
             ("Saved", share(chosen.saved_share, overview.estimated)),
             ("Lost", share(chosen.lost_share)),
             *_tiles(chosen.headline),
         ],
-        findings=[*said, _as_logged(overview)],
+        findings=[*said, led_by("As logged", headline_sentence(overview))],
         lead_tables=[lead],
         charts=charts,
         tables=details,
@@ -167,11 +174,6 @@ def _scope(result: Audit) -> str:
 
 def _tiles(headline: Headline) -> list[tuple[str, str]]:
     return list(zip(HEADLINE_COLUMNS, headline_cells(headline), strict=True))
-
-
-def _as_logged(overview: Audit) -> str:
-    sentence = headline_sentence(overview)
-    return f"As logged, {sentence[0].lower()}{sentence[1:]}"
 
 
 def _tried(policy: Replayed) -> Tried:

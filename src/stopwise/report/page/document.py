@@ -13,12 +13,14 @@ from markupsafe import Markup
 from stopwise.report.audit.advice import Advice
 from stopwise.report.page import plot
 from stopwise.report.page.runs import RunList
+from stopwise.report.page.timeline import timeline_look
 from stopwise.report.parts import Table
 from stopwise.report.text import printable
 from stopwise.wire.files import StrPath, replacing
 
 _FIGURE = re.compile(r"(~?\$[\d,.]*\d|~?\b[\d.]{1,6}(?:%|[kMBT]? tokens))")
-_URL = re.compile(r"(?<=://)(?:[^/\s]*@)?([^?\s]*)(?:\?[^\s']*)?")
+# fsspec chains URLs with "::", and each may have a login and a query of its own.
+_URL = re.compile(r"(?<=://)(?:[^/\s]*@)?((?:(?!::\w+://)[^?\s])*)(?:\?[^\s']*)?")
 
 
 class Page(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,7 +50,7 @@ def write(path: StrPath, page: Page) -> None:
     data = {
         "charts": [{"data": chart.traces, "layout": chart.layout} for chart in page.charts],
         "runs": page.runs and page.runs.runs,
-        "timeline": page.runs and _timeline_look(page.runs.unit),
+        "timeline": page.runs and timeline_look(page.runs.unit),
     }
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, finalize=_finished)
     environment.filters["around_figures"] = _FIGURE.split
@@ -73,38 +75,3 @@ def _without_logins(text: str) -> str:
 
 def _finished(value: object) -> object:
     return printable(value) if type(value) is str else value
-
-
-def _timeline_look(unit: str) -> plot.Spec:
-    """Empty traces and a layout, which the script fills with one run."""
-    cost = "Cost" if unit == "usd" else "Tokens"
-    parts = (cost, plot.MAIN), ("After the stop", plot.PALE)
-    marks = {
-        "nudge": ("Nudge", "triangle-down", plot.WASTE),
-        "stop": ("Stop", "square", plot.INK),
-        "complete": ("Verdict: complete", "circle", plot.GOOD),
-        "incomplete": ("Verdict: incomplete", "circle", plot.MIST),
-        "refused": ("Claim refused", "diamond", plot.BAD),
-        "violation": ("Verdict: violation", "x", plot.BAD),
-    }
-    return {
-        "measured": [plot.bars(name, [], [], colour, False) for name, colour in parts],
-        "estimated": [plot.bars(name, [], [], colour, True) for name, colour in parts],
-        "novelty": plot.line(
-            "Novelty", [], [], plot.GOOD, False, yaxis="y2", showlegend=False, cliponaxis=False
-        ),
-        "marks": {
-            kind: plot.mark(name, [], [], 0, yaxis="y3", hoverinfo="name")
-            | {"marker": {"symbol": symbol, "color": colour, "size": 11}}
-            for kind, (name, symbol, colour) in marks.items()
-        },
-        "layout": plot.layout(
-            xaxis=plot.axis("Step", anchor="y2", showgrid=False, zeroline=False, tickformat=",d"),
-            yaxis3={"domain": [0.87, 1], "range": [-0.5, 1.5], "visible": False, "fixedrange": True},
-            yaxis=plot.axis(cost, unit, domain=[0.42, 0.86]),
-            yaxis2=plot.axis("Novelty", "share", domain=[0, 0.32], range=[0, 1.05]),
-            hovermode="x unified",
-            hoversubplots="axis",
-            showlegend=True,
-        ),
-    }

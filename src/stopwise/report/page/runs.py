@@ -1,6 +1,6 @@
 """The page's table of runs, each with its timeline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import chain, zip_longest
 from typing import Any
@@ -11,23 +11,19 @@ from stopwise.analysis.auditing import Audit
 from stopwise.analysis.auditing.policies import Loop
 from stopwise.analysis.headline import Result
 from stopwise.analysis.replaying.result import Replayed
-from stopwise.analysis.showing import Shown, ShownStep, show
-from stopwise.core.content import as_bytes
-from stopwise.core.events import Verified
+from stopwise.analysis.showing import Shown, show
 from stopwise.core.policy import PolicyData
 from stopwise.core.rules import MaxSteps
-from stopwise.core.verdict import INCOMPLETE
 from stopwise.logs.run import LoggedRun, Logs
 from stopwise.report.figures import counted, duration, spend
+from stopwise.report.page.timeline import timeline
 from stopwise.report.parts import RESULTS
-from stopwise.report.show import steps_table
 from stopwise.report.text import printable
 
 MOST_RUNS = 1000
 # About 10 MB, which can still be sent by mail.
 MOST_STEPS = 100_000
 MOST_STEPS_WITH_TEXT = 10_000
-MOST_CHARACTERS = 400
 _NO_RULES = PolicyData(MaxSteps(2**53), warn_at=None)
 
 
@@ -45,7 +41,6 @@ def run_list(
     with_text: bool = False,
 ) -> RunList:
     """Without `replayed`, a recording shows its own decisions, and any other run those of the default."""
-
     unit = audit.spend_unit
     amount = partial(_amount, unit=unit)
     by_id = {run.run_id: run for run in sorted(runs, key=amount, reverse=True)}
@@ -100,42 +95,5 @@ def _row(run: LoggedRun, shown: Shown, loop: Loop | None, unit: str) -> dict[str
         "stop": None if stop is None else printable(f"{stops} after step {stop.step} ({stop.rule})"),
         "stopped_after": None if stop is None else stop.step,
         "lost": bool(shown.lost),
-        "timeline": _timeline(shown, unit),
+        "timeline": timeline(shown, unit),
     }
-
-
-def _timeline(shown: Shown, unit: str) -> dict[str, Any]:
-    table, signals = steps_table(shown), [step.signals for step in shown.steps]
-    amounts = [step.step_cost_usd if unit == "usd" else step.usage.tokens for step in signals]
-    return {
-        "steps": [step.steps for step in signals],
-        "spend": [amount and round(amount, 7) for amount in amounts],
-        "novelty": [step.novelty and round(step.novelty, 3) for step in signals],
-        "marks": [(step.signals.steps, kind) for step in shown.steps for kind in _marks(step)],
-        "columns": table.columns,
-        "words": table.words,
-        "rows": [[printable(cell) for cell in row] for row in table.rows],
-        "texts": {index: texts for index, step in enumerate(shown.steps) if (texts := list(_texts(step)))},
-    }
-
-
-def _marks(step: ShownStep) -> Iterator[str]:
-    yield from (str(decision.shadow or decision.action) for decision in step.decisions)
-    for event in step.events:
-        if isinstance(event, Verified) and not event.fault:
-            yield "refused" if event.claimed and event.status is INCOMPLETE else str(event.status)
-
-
-def _texts(step: ShownStep) -> Iterator[tuple[str, str]]:
-    if (content := step.signals.content) is None:
-        return
-    calls = (
-        pair
-        for call in content.calls
-        for pair in ((f"{call.name}()", call.arguments), ("result", call.result))
-    )
-    for name, value in ("prompt", content.prompt), ("model", content.text), *calls:
-        if value:
-            data = as_bytes(value)
-            start = data[:MOST_CHARACTERS].decode(errors="replace").strip().expandtabs(4)
-            yield printable(name), printable(start, keep_lines=True) + "…" * (len(data) > MOST_CHARACTERS)

@@ -9,16 +9,12 @@ from stopwise.analysis.breakdown import STAGES, Point, Split
 from stopwise.report.figures import share, spend
 from stopwise.report.page import plot
 from stopwise.report.page.plot import Chart, axis, bars, layout, line, step_axis
+from stopwise.report.parts import STAGE_NAMES
 
 # Further on, a mean is that of a few odd runs.
 LEAST_SHARE_OF_RUNS = 0.02
 MOST_BARS = 6
-_STAGE_LOOKS = (
-    ("Prefix", plot.GREY),
-    ("Earlier history", plot.MAIN),
-    ("New tool output", plot.WASTE),
-    ("Model output", plot.GOOD),
-)
+_STAGE_COLOURS = (plot.GREY, plot.MAIN, plot.WASTE, plot.GOOD)
 
 
 def tokens_by_stage(profile: Sequence[Point], estimated: bool) -> Chart:
@@ -26,7 +22,7 @@ def tokens_by_stage(profile: Sequence[Point], estimated: bool) -> Chart:
     steps = [point.step for point in points]
     traces = [
         bars(name, steps, [getattr(point, stage) for point in points], colour, estimated)
-        for stage, (name, colour) in zip(STAGES, _STAGE_LOOKS, strict=True)
+        for stage, name, colour in zip(STAGES, STAGE_NAMES, _STAGE_COLOURS, strict=True)
     ]
     divided = "" if estimated else " The heights are logged, and their division is estimated."
     return Chart(
