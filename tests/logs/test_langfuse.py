@@ -93,6 +93,13 @@ def test_scores(tmp_path, given, right):
     assert one_run(tmp_path / "t.jsonl", [SCORE | given, *OBSERVATIONS]).scores == right
 
 
+def test_a_cache_write_that_is_given_in_two_forms_counts_once(tmp_path):
+    written = {"input_cache_creation": 900, "input_ephemeral_5m_input_tokens": 900}
+    details = {"input": 0, "input_cache_read": 500, **written, "output": 10, "total": 1413}
+    run = one_run(tmp_path / "t.json", [observation("a", "GENERATION", 1, usageDetails=details)])
+    assert run.steps[0].usage == Usage(1403, 10, 500, 900)
+
+
 def test_the_latest_score_of_the_trace_wins(tmp_path):
     late, early = (
         SCORE | {"timestamp": "2025-06-03"},

@@ -160,6 +160,23 @@ def test_cached_and_reasoning_tokens_count_once(sent, others, right):
     assert usage_of(sent, 104, **others) == right
 
 
+@pytest.mark.parametrize(
+    ("sent", "output", "others", "right"),
+    [
+        (None, 5, {"total": 105}, Usage(100, 5)),
+        (None, 5, {"total": 105, "read": 40, "cached_apart": True}, Usage(100, 5, 40)),
+        (100, None, {"total": 150}, Usage(100, 50)),
+        (100, None, {"total": 190, "read": 40, "cached_apart": True}, Usage(140, 50, 40)),
+        (100, None, {}, Usage(100, estimated=True)),
+        (0, 50, {}, Usage(0, 50, estimated=True)),
+        (0, 0, {"total": 105}, Usage(105, estimated=True)),
+        (0, 0, {}, None),
+    ],
+)
+def test_a_missing_count_is_the_rest_of_the_total_or_makes_an_estimate(sent, output, others, right):
+    assert usage_of(sent, output, **others) == right
+
+
 Q = {"q": 1}
 DIALECTS = {
     "OpenAI chat": (

@@ -98,6 +98,17 @@ def completion(usage=None, ending="stop", **message):
         ),
         ({"prompt_tokens": 7, "completion_tokens": 104, "reasoning_tokens": 989}, Usage(7, 1093)),
         ({"prompt_tokens": 7, "completion_tokens": 104, "total_tokens": 1100}, Usage(7, 1093)),
+        ({"completion_tokens": 5, "total_tokens": 105}, Usage(100, 5)),
+        ({"total_tokens": 105}, Usage(105, estimated=True)),
+        (
+            {
+                "prompt_tokens": 86,
+                "completion_tokens": 1,
+                "total_tokens": 987,
+                "prompt_cache_hit_tokens": 900,
+            },
+            Usage(986, 1, 900),
+        ),
         (
             {"input_tokens": 7, "output_tokens": 1093, "output_tokens_details": {"reasoning_tokens": 989}},
             Usage(7, 1093),

@@ -13,14 +13,36 @@ Dollars = Annotated[float, Meta(ge=0, le=1e9)] | None
 
 
 def reported(
-    sent: int | None, output: int | None, read: int = 0, written: int = 0, hour: int = 0
+    sent: int | None,
+    output: int | None,
+    *,
+    read: int = 0,
+    written: int = 0,
+    written_1h: int = 0,
+    reasoning: int = 0,
+    total: int = 0,
+    cached_apart: bool = False,
 ) -> Usage | None:
-    """No call has an empty input, so 0, which some proxies send, means unknown. So does a missing output."""
-    if not sent:
-        return None
-    if read + written > sent:  # what cannot be within the input was counted beside it
-        sent += read + written
-    return Usage(sent, output or 0, read, written, hour if hour < written else written, output is None)
+    """Writers differ on whether cached and reasoning tokens are inside the main counts.
+
+    The total settles it where there is one. Otherwise `cached_apart` does, and what cannot fit is beside.
+    No call has an empty input, so 0, which some proxies send, means unknown.
+    """
+    # Where nothing but the total is known, it is taken for input, as an agent's tokens nearly all are.
+    estimated = not (sent or output) if total else sent is None or output is None
+    output = output or 0
+    sent = sent or max(total - output, 0)
+    cached, rest = read + written, total - sent - output
+    explained = total and rest in (0, cached, reasoning, cached + reasoning)
+    if explained:
+        cached_apart = rest not in (0, reasoning)
+    beside = cached if cached_apart or cached > sent else 0
+    if explained or (total and not output):
+        output += max(rest - beside, 0)
+    elif reasoning > output:
+        output += reasoning
+    sent += beside
+    return Usage(sent, output, read, written, min(written_1h, written), estimated) if sent else None
 
 
 def cost_beside(record: Mapping[str, object]) -> float | None:
@@ -28,16 +50,6 @@ def cost_beside(record: Mapping[str, object]) -> float | None:
     costs = (record.get(name) for name in ("cost_usd", "total_cost_usd", "response_cost"))
     cost: float | None = convert(next(filter(None, costs), None), Dollars, strict=False)
     return cost
-
-
-def output_with_reasoning(output: int, reasoning: int | None, beyond_input: int = 0) -> int:
-    """Most providers count reasoning within the output, and some beside it.
-
-    `beyond_input`, the stated total less the input, settles which. Without it, what cannot fit is beside.
-    """
-    if beyond_input > 0:
-        return max(output, beyond_input)
-    return output + reasoning if reasoning and reasoning > output else output
 
 
 class _Details(Struct, gc=False):
@@ -65,7 +77,9 @@ class AnthropicUsage(Struct, gc=False):
     def usage(self) -> Usage | None:
         read, written = self.cache_read_input_tokens or 0, self.cache_creation_input_tokens or 0
         hour = self.cache_creation.ephemeral_1h_input_tokens or 0 if self.cache_creation else 0
-        return reported((self.input_tokens or 0) + read + written, self.output_tokens, read, written, hour)
+        sent, output = (self.input_tokens or 0) + read + written, self.output_tokens
+        # These counts need no settling, and this runs for every call in a Claude Code log.
+        return Usage(sent, output or 0, read, written, min(hour, written), output is None) if sent else None
 
 
 class AnyUsage(AnthropicUsage, gc=False):
@@ -96,10 +110,14 @@ class AnyUsage(AnthropicUsage, gc=False):
         cache = self.prompt_tokens_details or self.input_tokens_details or _NO_DETAILS
         thought = self.completion_tokens_details or self.output_tokens_details or _NO_DETAILS
         output = self.output_tokens if self.completion_tokens is None else self.completion_tokens
-        reasoning = thought.reasoning_tokens or self.reasoning_tokens or self.thinking_tokens
-        beyond_input = 0 if cached_apart else (self.total_tokens or 0) - sent
-        output = output_with_reasoning(output or 0, reasoning, beyond_input) or output
+        reasoning = thought.reasoning_tokens or self.reasoning_tokens or self.thinking_tokens or 0
         read = cache.cached_tokens or self.cache_read_input_tokens or self.prompt_cache_hit_tokens or 0
         written = cache.cache_write_tokens or self.cache_creation_input_tokens or 0
         hour = self.cache_creation.ephemeral_1h_input_tokens or 0 if self.cache_creation else 0
-        return reported(sent, output, read, written, hour)
+        total = self.total_tokens or 0
+        rest = total - sent - (output or 0)
+        if sent and rest > 0 and not cached_apart and rest - read - written not in (0, reasoning):
+            reasoning = rest  # Gemini's thinking shows only in the total
+        return reported(
+            sent, output, read=read, written=written, written_1h=hour, reasoning=reasoning, total=total
+        )

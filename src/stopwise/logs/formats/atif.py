@@ -16,7 +16,7 @@ from stopwise.logs.files import stem_of
 from stopwise.logs.sharing import with_run_totals
 from stopwise.logs.source import Format, Source
 from stopwise.wire.messages import Content, Result, parsed, result_of, text_in
-from stopwise.wire.usage import Count, Dollars, output_with_reasoning, reported
+from stopwise.wire.usage import Count, Dollars, reported
 
 _CONTINUATION = re.compile(r"-cont-(\d{1,6})$")
 
@@ -38,9 +38,13 @@ class _Metrics(Struct):
 
     def usage(self) -> Usage | None:
         extra = self.extra or _Extra()
-        output = output_with_reasoning(self.completion_tokens or 0, extra.reasoning_tokens)
-        read, written = self.cached_tokens or extra.cache_read_input_tokens, extra.cache_creation_input_tokens
-        return reported(self.prompt_tokens, output or self.completion_tokens, read or 0, written or 0)
+        return reported(
+            self.prompt_tokens,
+            self.completion_tokens,
+            read=self.cached_tokens or extra.cache_read_input_tokens or 0,
+            written=extra.cache_creation_input_tokens or 0,
+            reasoning=extra.reasoning_tokens or 0,
+        )
 
 
 class _Totals(Struct):
@@ -50,7 +54,8 @@ class _Totals(Struct):
     total_cost_usd: Dollars = None
 
     def usage(self) -> Usage | None:
-        return reported(self.total_prompt_tokens, self.total_completion_tokens, self.total_cached_tokens or 0)
+        read = self.total_cached_tokens or 0
+        return reported(self.total_prompt_tokens, self.total_completion_tokens, read=read)
 
 
 class _Call(Struct):
@@ -177,8 +182,9 @@ def _file_key(source: Source, path: str) -> str:
 def _follow(conversation: Conversation, logged: _Step, agent: _Agent) -> None:
     text = text_in(logged.message)
     results = [Result(each.source_call_id, result_of(each.content)) for each in logged.results]
-    if logged.source.strip().lower() in ("user", "system") or logged.llm_call_count == 0:
-        conversation.hear(text, human=logged.source == "user" and from_a_person(text))
+    speaker = logged.source.strip().lower()
+    if speaker in ("user", "system") or logged.llm_call_count == 0:
+        conversation.hear(text, human=speaker == "user" and from_a_person(text))
         for result in results:
             conversation.hear(as_bytes(result.value).decode(errors="replace"))
         conversation.compacted |= bool(logged.extra and logged.extra.context_management)

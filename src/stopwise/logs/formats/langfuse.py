@@ -134,13 +134,20 @@ def _usage(record: Record) -> Usage | None:
         return None
     sent = summed.get("input") or first(record, "input_usage", "prompt_tokens", "input_tokens")
     output = summed.get("output") or first(record, "output_usage", "completion_tokens", "output_tokens")
+    sent = bucket("input") or bucket("prompt_tokens") or sent
+    output = bucket("output") or bucket("completion_tokens") or output
+    total = details.get("total") or summed.get("total")
+    written, by_life = bucket("cache_creation", "cache_write"), bucket("ephemeral")
+    if written and by_life and total:  # LangChain can give one write in both forms, so the sum is too high
+        sent = None
     return usage_of(
-        bucket("input") or bucket("prompt_tokens") or sent,
-        bucket("output") or bucket("completion_tokens") or output,
+        sent,
+        output,
         read=bucket("cache_read", "cached"),
-        written=bucket("cache_creation", "cache_write", "ephemeral"),
+        written=written or by_life,
         written_1h=bucket("_1h"),
-    ) or usage_of(0, 0, total=details.get("total") or summed.get("total"))
+        total=None if sent else total,
+    )
 
 
 TRACES = TraceFormat(name="Langfuse", is_span=_is_span, unpack=_unpack, span=_span)

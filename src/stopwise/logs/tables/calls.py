@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stopwise.core.errors import InputError
 from stopwise.core.step import Step, ToolCall, Usage
@@ -13,7 +14,7 @@ from stopwise.logs.tables.columns import SCORES
 from stopwise.logs.times import day_comes_first, time_in
 from stopwise.logs.traces.values import Record, score, usage_of
 
-_COUNTS = ("output", "read", "written", "written_1h", "reasoning", "total")
+_COUNTS = ("sent", "uncached", "output", "read", "written", "written_1h", "reasoning", "total")
 # Anthropic's own names, beside which `input_tokens` leaves out the cached ones.
 _ANTHROPIC = ("cache_read_input_tokens", "cache_creation_input_tokens")
 # An export puts this before text that a spreadsheet would take for a formula.
@@ -99,18 +100,11 @@ def _call(row: Record, ended_at: float | None, cached_apart: bool) -> Call:
 
 def _usage(row: Record, cached_apart: bool) -> Usage | None:
     counts = {count: cells.whole_number(row[count]) for count in _COUNTS if count in row}
-    sent = cells.whole_number(row.get("sent", row.get("uncached")))
-    output = counts.pop("output", 0)
-    if "total" in counts and bool(sent) != bool(output):  # the one that is missing is the rest
-        rest = max(counts["total"] - sent - output, 0)
-        sent, output = sent or rest, output or rest
-    usage = usage_of(
-        sent, output, **counts, cached_apart=cached_apart or ("uncached" in row and "sent" not in row)
-    )
-    partial = "total" not in row and ("output" not in row or not sent)
-    if usage and (partial or score(row.get("estimated"))):
-        return usage + Usage(estimated=True)
-    return usage
+    sent, uncached = counts.pop("sent", None), counts.pop("uncached", None)
+    if sent is None and uncached is not None:
+        sent, cached_apart = uncached, True
+    usage = usage_of(sent, counts.pop("output", None), **counts, cached_apart=cached_apart)
+    return replace(usage, estimated=True) if usage and score(row.get("estimated")) else usage
 
 
 def _name(row: Record, purpose: str) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 from stopwise.core.errors import InputError
 from stopwise.core.step import Usage
 from stopwise.wire.messages import parsed
-from stopwise.wire.usage import output_with_reasoning
+from stopwise.wire.usage import reported
 
 Record = dict[str, Any]
 
@@ -65,35 +65,9 @@ def score(value: Any) -> float | None:
         return _VERDICTS.get(str(value).strip().lower())
 
 
-def usage_of(
-    sent: Any,
-    output: Any,
-    *,
-    read: Any = None,
-    written: Any = None,
-    written_1h: Any = None,
-    reasoning: Any = None,
-    total: Any = None,
-    cached_apart: bool = False,
-) -> Usage | None:
-    """Writers differ on whether cached and reasoning tokens are inside the main counts.
-
-    The total settles it where there is one. Otherwise `cached_apart` does, and what cannot fit is beside.
-    Usage that lacks its input or its output is marked as an estimate.
-    """
-    partial = (sent is None or output is None) and not total
-    sent, output, read, written, written_1h, reasoning, total = (
-        round(amount(count)) if count else 0
-        for count in (sent, output, read, written, written_1h, reasoning, total)
-    )
-    cached, beyond = read + written, total - sent - output
-    if total and beyond in (0, cached, reasoning, cached + reasoning):
-        cached_apart = beyond not in (0, reasoning)
-        output += beyond - cached * cached_apart
-    else:
-        output = output_with_reasoning(output, reasoning)
-    if cached_apart or cached > sent:
-        sent += cached
-    if not sent and not output:
-        return Usage(total, estimated=True) if total else None  # an agent's tokens are nearly all input
-    return Usage(sent, output, read, written, min(written_1h, written), partial)
+def usage_of(sent: Any, output: Any, *, cached_apart: bool = False, **others: Any) -> Usage | None:
+    """From counts of any type. A trace may have no text to estimate from, so an output alone is kept."""
+    sent, output = (None if count is None else round(amount(count)) for count in (sent, output))
+    counts = {name: round(amount(count)) for name, count in others.items() if count}
+    usage = reported(sent, output, **counts, cached_apart=cached_apart)
+    return usage or (Usage(0, output, estimated=True) if output else None)
