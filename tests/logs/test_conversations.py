@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from stopwise.core.step import Usage
 from stopwise.logs import read_logs
 from tests.logs.builders import anthropic_stream, chat, chat_pairs, steps_of, tool_use, write
 
@@ -64,6 +65,18 @@ def test_runs_without_ids_are_numbered_and_trials_share_a_task(tmp_path):
     write(tmp_path / "trials.json", [{"task_id": 4, "trial": trial, "traj": chat()} for trial in (0, 1)])
     names = [(run.run_id, run.task_id) for run in read_logs(tmp_path).runs]
     assert names == [("bare:1", "bare:1"), ("bare:2", "bare:2"), ("4-0", "4"), ("4-1", "4")]
+
+
+def test_a_run_s_total_keeps_its_one_hour_cache_writes(tmp_path):
+    usage = {"input_tokens": 200, "output_tokens": 9, "cache_creation_input_tokens": 800}
+    usage["cache_creation"] = {"ephemeral_1h_input_tokens": 600}
+    steps = steps_of(read_logs(write(tmp_path / "c.json", {"messages": chat(), "usage": usage})))
+    assert steps[0].usage + steps[1].usage == Usage(1000, 9, 0, 800, 600, estimated=True)
+
+
+def test_half_a_total_is_an_estimate_even_for_one_step(tmp_path):
+    path = write(tmp_path / "c.json", {"messages": chat()[:3], "usage": {"prompt_tokens": 200}})
+    assert steps_of(read_logs(path))[0].usage == Usage(200, estimated=True)
 
 
 def test_requests_that_repeat_the_history_are_one_run(tmp_path):

@@ -50,6 +50,8 @@ def test_labels_as_people_save_them(runs, content):
         ("run_id,resolved\na,1,5\n", "line 2: the row has more cells"),
         ("run_id,resolved,Resolved\na,1,0\n", "'1 or 0' does not say"),
         ("run,ok\na,true\n", "no header row has the columns run_id and resolved"),
+        ('run_id,resolved,note\na,1,"see\n7,0,\n', "line 2: a quote in this row is never closed"),
+        ("run_id,resolved\na,0.5\n", "line 2: '0.5' does not say"),
         ("run_id,resolved\n", "no labels"),
         ("run_id,resolved\na,true".encode("utf-16"), "UTF-8"),
         ('{"run_id": "a", "ok": true}', "no key named resolved"),
@@ -93,6 +95,7 @@ def test_a_named_score(runs, options, resolved):
         ("rewards", "the logs have: reward, stars"),
         ("stars", "not on a scale"),
         ("stars>=most", "not a number"),
+        ("stars>=nan", "not a number"),
     ],
 )
 def test_a_score_that_cannot_be_used(runs, score, message):

@@ -100,6 +100,33 @@ def test_a_note_below_the_table_is_no_call(table):
     assert (len(logs.runs), [each.line for each in logs.skipped]) == (1, [3])
 
 
+def test_a_quote_that_is_never_closed_is_reported(table):
+    logs = read_logs(table(f"{HEADER},note", 'a,1,m,5,1,"two', 'lines"', 'a,2,m,6,1,"open', "a,3,m,7,1,"))
+    (skipped,) = logs.skipped
+    assert (inputs(logs.runs[0]), skipped.line) == ([5], 4)
+    assert skipped.cause == "a quote in this row is never closed, so the rest was not read"
+
+
+@pytest.mark.parametrize(
+    ("cell", "names"),
+    [
+        ('"[""ls"", ""cat""]"', ["ls", "cat"]),
+        ("search(my secret)", ["search"]),
+        ('"[{""name"": ""search"", ""q"": ""my secret""}]"', []),
+    ],
+)
+def test_arguments_do_not_pass_for_the_names_of_tools(table, cell, names):
+    (step,) = one_run(table(f"{HEADER},tools", f"a,1,m,5,1,{cell}")).steps
+    assert [call.tool for call in step.calls] == names
+
+
+@pytest.mark.parametrize(("yes", "no"), [("t", "f"), ("Correct", "Incorrect"), ("1.00", "0.00")])
+def test_a_table_and_a_labels_file_take_the_same_words(table, yes, no):
+    path = table(f"{HEADER},resolved", f"a,1,m,5,1,{yes}", f"b,1,m,5,1,{no}")
+    assert [run.resolved for run in read_logs(path).runs] == [True, False]
+    assert [run.resolved for run in read_logs(path, labels={"a": no, "b": yes}).runs] == [False, True]
+
+
 def test_a_missing_column_is_named(table):
     with pytest.raises(InputError, match="no column for the task or run"):
         read_logs(table("step,model,tokens", "1,m,5"))

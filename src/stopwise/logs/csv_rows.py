@@ -41,12 +41,22 @@ def csv_rows(data: bytes, is_header: Callable[[Set[str]], bool]) -> Iterator[tup
 
 def _numbered(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(max(csv.field_size_limit(), MOST_RECORD_BYTES))  # a cell may hold a whole prompt
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    ended, line = False, 1
+
+    def lines() -> Iterator[str]:
+        nonlocal ended
+        yield from io.StringIO(text, newline="")
+        ended = True
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
-            yield reader.line_num, cells
+            if ended:  # the reader takes all the rest for one cell, and says nothing
+                raise InputError("a quote in this row is never closed", line=line)
+            yield line, cells
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"it is not valid CSV: {error}", line=reader.line_num) from None
+        raise InputError(f"it is not valid CSV: {error}", line=line) from None
 
 
 def _named(rows: Iterable[tuple[int, list[str]]], names: list[str]) -> Iterator[tuple[int, Row]]:

@@ -6,17 +6,15 @@ from typing import Any, NamedTuple
 
 from stopwise.core.errors import InputError
 from stopwise.core.outcome import Status
+from stopwise.logs import values
 from stopwise.logs.csv_rows import column_name, csv_rows
 from stopwise.logs.files import LogFile
 from stopwise.logs.json_records import Records
 from stopwise.logs.run import LoggedRun, Logs, Skipped
 from stopwise.logs.source import cause_of
+from stopwise.logs.tables.cells import is_blank, score_in
 
 _LIMITS = {"max_steps", "max_tool_calls", "max_tokens", "max_cost", "max_seconds", "max_refusals"}
-_YES = ("true", "yes", "1", "1.0", "1,0", "y", "t", "pass", "passed", "resolved", "success")
-_NO = ("false", "no", "0", "0.0", "0,0", "n", "f", "fail", "failed", "unresolved", "failure")
-_UNKNOWN = ("", "none", "null", "nan", "na", "n/a", "unknown")
-_MEANINGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False) | dict.fromkeys(_UNKNOWN)
 _NEEDED = {"run_id", "resolved"}
 
 _Rows = Iterator[tuple[int | None, Mapping[str, Any]]]
@@ -36,12 +34,9 @@ def read_labels(given: LogFile | Mapping[str, Any]) -> dict[str, Label]:
                 raise InputError("the label has no run_id", line=line)
             if "" in row:
                 raise InputError("the row has more cells than the header", line=line)
-            run_id, said = str(row["run_id"]).strip(), str(row.get("resolved")).strip()
-            if said.lower() not in _MEANINGS:
-                cause = f"{said!r} does not say whether {run_id!r} was resolved; use true or false"
-                raise InputError(cause, line=line)
-            task_id = row.get("task_id")
-            label = Label(_MEANINGS[said.lower()], None if task_id is None else str(task_id))
+            run_id, task_id = str(row["run_id"]).strip(), row.get("task_id")
+            resolved = _meaning(str(row.get("resolved")).strip(), run_id, line)
+            label = Label(resolved, None if task_id is None else str(task_id))
             if labels.setdefault(run_id, label) != label:
                 raise InputError(f"{run_id!r} already has a different label", line=line)
     except (InputError, OSError) as error:
@@ -49,6 +44,15 @@ def read_labels(given: LogFile | Mapping[str, Any]) -> dict[str, Label]:
     if not labels:
         raise InputError("it holds no labels", name or "labels")
     return labels
+
+
+def _meaning(said: str, run_id: str, line: int | None) -> bool | None:
+    if is_blank(said) or said.lower() == "unknown":
+        return None
+    if (value := score_in(said)) not in (0, 1):
+        cause = f"{said!r} does not say whether {run_id!r} was resolved; use true or false"
+        raise InputError(cause, line=line)
+    return value == 1
 
 
 def _file_rows(file: LogFile) -> _Rows:
@@ -101,10 +105,8 @@ def apply_labels(logs: Logs, labels: Mapping[str, Label]) -> None:
 def apply_score(logs: Logs, score: str) -> None:
     """`score` is a name, for a score that must reach 1, or such as `quality>=0.8`."""
     name, _, given = (part.strip() for part in score.partition(">="))
-    try:
-        threshold = float(given or 1)
-    except ValueError:
-        raise InputError(f"{given!r} is not a number; give the score as NAME or NAME>=0.8") from None
+    if (threshold := values.score(given or 1)) is None:
+        raise InputError(f"{given!r} is not a number; give the score as NAME or NAME>=0.8")
     scored = [run for run in logs.runs if name in run.scores]
     if not scored:
         names = ", ".join(sorted({name for run in logs.runs for name in run.scores})) or "none"

@@ -11,7 +11,7 @@ from stopwise.logs.draft import Draft, unix_time
 from stopwise.logs.source import Format, Source
 from stopwise.logs.traces.runs import runs_of
 from stopwise.logs.traces.span import Kind, Span
-from stopwise.logs.traces.values import Record, amount, score, usage_of, within
+from stopwise.logs.values import Record, amount, score, usage_of, within
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _KINDS = {"agent": Kind.AGENT, **dict.fromkeys(("tool", "handoff", "subtask", "scorer"), Kind.ASIDE)}

@@ -15,7 +15,7 @@ from stopwise.logs.formats import inspect_ai
 from stopwise.logs.formats.inspect_ai import Event, Log, Sample
 from stopwise.logs.json_records import Records
 from stopwise.logs.source import Format, Source
-from stopwise.logs.traces.values import Record
+from stopwise.logs.values import Record
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from stopwise.logs.times import span_time
 from stopwise.logs.traces.attributes import kind_of
 from stopwise.logs.traces.runs import TraceFormat
 from stopwise.logs.traces.span import Kind, Span
-from stopwise.logs.traces.values import Record, amount, decoded, first, score, text, usage_of, within
+from stopwise.logs.values import Record, amount, decoded, first, score, text, usage_of, within
 
 _KINDS = {
     "GENERATION": Kind.MODEL,

@@ -10,7 +10,7 @@ from stopwise.core.step import Usage
 from stopwise.logs.times import span_time
 from stopwise.logs.traces.runs import TraceFormat
 from stopwise.logs.traces.span import Kind, Span
-from stopwise.logs.traces.values import Record, amount, decoded, first, score, text, usage_of, within
+from stopwise.logs.values import Record, amount, decoded, first, score, text, usage_of, within
 from stopwise.wire.usage import AnyUsage
 
 _KINDS = {"llm": Kind.MODEL, "tool": Kind.TOOL}

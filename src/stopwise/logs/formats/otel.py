@@ -10,7 +10,7 @@ from stopwise.logs.traces.attribute_messages import Event
 from stopwise.logs.traces.attributes import describe
 from stopwise.logs.traces.runs import TraceFormat
 from stopwise.logs.traces.span import Span
-from stopwise.logs.traces.values import Record, decoded, first, text, within
+from stopwise.logs.values import Record, decoded, first, text, within
 
 _ENVELOPES = (
     *("resourceSpans", "resource_spans", "batches", "scopeSpans", "scope_spans", "spans"),

@@ -13,7 +13,7 @@ from stopwise.logs.tables.cells import is_blank
 from stopwise.logs.tables.columns import columns_in, lacking
 from stopwise.logs.tables.runs import Calls
 from stopwise.logs.traces.runs import TraceFormat, Traces
-from stopwise.logs.traces.values import Record
+from stopwise.logs.values import Record
 
 Rows = Iterable[tuple[int | None, Record]]
 
@@ -67,6 +67,7 @@ def read(source: Source) -> Iterator[Draft]:
     for data in source.contents():
         with source.skipping():
             names, rows = _parquet(data) if data.startswith(_PARQUET) else _csv(data) or (set(), ())
+            rows = _up_to_damage(source, rows)
             if service := _service(names):
                 _add_spans(source, traces, service, rows)
             elif missing := lacking(names):
@@ -77,6 +78,13 @@ def read(source: Source) -> Iterator[Draft]:
     yield from plain.runs()
     yield from exported.runs()
     yield from traces.runs()
+
+
+def _up_to_damage(source: Source, rows: Rows) -> Rows:
+    try:
+        yield from rows
+    except InputError as error:
+        source.skip(f"{error.cause}, so the rest was not read", error.line)
 
 
 def _add_spans(source: Source, traces: Traces, service: TraceFormat, rows: Rows) -> None:

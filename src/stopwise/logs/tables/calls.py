@@ -12,7 +12,7 @@ from stopwise.logs.source import Source
 from stopwise.logs.tables import cells
 from stopwise.logs.tables.columns import SCORES
 from stopwise.logs.times import day_comes_first, time_in
-from stopwise.logs.traces.values import Record, score, usage_of
+from stopwise.logs.values import Record, usage_of
 
 _COUNTS = ("sent", "uncached", "output", "read", "written", "written_1h", "reasoning", "total")
 # Anthropic's own names, beside which `input_tokens` leaves out the cached ones.
@@ -20,6 +20,8 @@ _ANTHROPIC = ("cache_read_input_tokens", "cache_creation_input_tokens")
 # An export puts this before text that a spreadsheet would take for a formula.
 _GUARD = re.compile(r"(^|[;\t\r\n])'(?=\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 _TOOL_NAME = re.compile(r"""[^\s,;|"'\[\]]+""")
+# Names are shown in reports, so the words of a call's arguments or of a schema must not pass for names.
+_ARGUMENTS = re.compile(r"[({].*", re.DOTALL)
 _TOTALS = ("total", "totals", "grand total", "sum", "average")
 
 
@@ -82,18 +84,18 @@ def _call(row: Record, ended_at: float | None, cached_apart: bool) -> Call:
         raise InputError("the row has no step, model or tokens")
     if run_id.lower().rstrip(":") in _TOTALS and "model" not in row:
         raise InputError("the row is a total, not a call")
-    tools = _TOOL_NAME.findall(_name(row, "tools") or "")
+    tools = _TOOL_NAME.findall(_ARGUMENTS.sub("", _name(row, "tools") or ""))
     content = (_name(row, "arguments"), _name(row, "result")) if len(tools) == 1 else ()
     step = Step(
         calls=tuple(ToolCall(tool, *content) for tool in tools),
         usage=_usage(row, cached_apart),
         model=_name(row, "model"),
         cost_usd=cells.dollars(row["cost"]) if "cost" in row else None,
-        claim="claim" in row and score(row["claim"]) == 1,
+        claim="claim" in row and cells.score_in(row["claim"]) == 1,
         ended_at=ended_at,
     )
     number = cells.whole_number(row["step"]) if "step" in row else None
-    scores = [(name, score(str(row[name]).replace(",", "."))) for name in SCORES if name in row]
+    scores = [(name, cells.score_in(row[name])) for name in SCORES if name in row]
     known = tuple((name, value) for name, value in scores if value is not None)
     return Call(run_id, task_id, _name(row, "agent"), number, step, _name(row, "workflow"), known)
 
@@ -104,7 +106,8 @@ def _usage(row: Record, cached_apart: bool) -> Usage | None:
     if sent is None and uncached is not None:
         sent, cached_apart = uncached, True
     usage = usage_of(sent, counts.pop("output", None), **counts, cached_apart=cached_apart)
-    return replace(usage, estimated=True) if usage and score(row.get("estimated")) else usage
+    marked = "estimated" in row and cells.score_in(row["estimated"])
+    return replace(usage, estimated=True) if usage and marked else usage
 
 
 def _name(row: Record, purpose: str) -> str | None:

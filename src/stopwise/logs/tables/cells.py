@@ -1,10 +1,10 @@
-"""Numbers in a table's cells, as people and spreadsheets write them."""
+"""Numbers and results in a table's cells, as people and spreadsheets write them."""
 
 import re
 from typing import Any
 
 from stopwise.core.errors import InputError
-from stopwise.logs.traces.values import amount
+from stopwise.logs.values import amount, score
 
 _NOTHING = ("-", "\u2013", "\u2014", "n/a", "#n/a", "na", "nan", "none", "null", "\\n")
 _SPACING = re.compile(r"[\s'\u2019_]")
@@ -35,3 +35,7 @@ def dollars(cell: Any) -> float:
         whole, point, fraction = _SPACING.sub("", _CURRENCY.sub("", cell)).replace(",", ".").rpartition(".")
         cell = whole.replace(".", "") + point + fraction
     return amount(cell)
+
+
+def score_in(cell: Any) -> float | None:
+    return score(str(cell).replace(",", "."))

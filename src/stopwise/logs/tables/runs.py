@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from stopwise.logs.draft import Draft
 from stopwise.logs.source import Source
+from stopwise.logs.stand_ins import with_stand_ins
 from stopwise.logs.tables.calls import Call
-from stopwise.logs.traces.steps import with_stand_ins
 
 # What is added to the id of a run that shares it with another.
 _NUMBERED = re.compile(r"#\d+$")

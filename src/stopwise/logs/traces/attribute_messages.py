@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from stopwise.logs.traces.values import Record, decoded, first
+from stopwise.logs.values import Record, decoded, first
 
 Event = tuple[str, Record]
 

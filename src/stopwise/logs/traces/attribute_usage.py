@@ -1,7 +1,7 @@
 """Token counts in a span's attributes. Today's names come first, then older ones, then frameworks' own."""
 
 from stopwise.core.step import Usage
-from stopwise.logs.traces.values import Record, first, usage_of
+from stopwise.logs.values import Record, first, usage_of
 
 
 def _names(

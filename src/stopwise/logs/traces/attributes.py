@@ -6,7 +6,7 @@ Each list of names has today's first, then older ones, then those of frameworks 
 from stopwise.logs.traces.attribute_messages import Event, in_attributes, in_events
 from stopwise.logs.traces.attribute_usage import usage_in
 from stopwise.logs.traces.span import Kind, Span
-from stopwise.logs.traces.values import Record, amount, decoded, first, score, text, within
+from stopwise.logs.values import Record, amount, decoded, first, score, text, within
 
 _KIND_NAMES = (
     "openinference.span.kind",

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from stopwise.core.step import ToolCall
-from stopwise.logs.traces.values import Record, decoded, first, text
+from stopwise.logs.values import Record, decoded, first, text
 from stopwise.wire.messages import Result, parsed, result_of
 
 _LISTS = ("messages", "generations", "choices", "candidates", "contents", "output", "input", "prompts")

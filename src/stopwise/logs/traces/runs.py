@@ -13,7 +13,7 @@ from stopwise.logs.traces.content import latest, reply_in
 from stopwise.logs.traces.span import Kind, Span
 from stopwise.logs.traces.steps import steps_of
 from stopwise.logs.traces.tree import agents_of, model_calls, top_down
-from stopwise.logs.traces.values import Record
+from stopwise.logs.values import Record
 
 
 class TraceFormat(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,5 @@
 """From one agent's model calls and tool spans to its steps."""
 
-import re
 from collections import deque
 from collections.abc import Hashable, Iterator
 
@@ -9,6 +8,7 @@ from msgspec import Struct, structs
 from stopwise.core.content import as_bytes
 from stopwise.core.step import Step, ToolCall
 from stopwise.logs.conversation import from_a_person
+from stopwise.logs.stand_ins import with_stand_ins
 from stopwise.logs.traces.content import Said, arguments_in, news_in, reply_in, result_in
 from stopwise.logs.traces.span import Span
 from stopwise.logs.traces.tree import Agent
@@ -16,26 +16,6 @@ from stopwise.wire.messages import Result
 from stopwise.wire.responses import UNFINISHED
 
 _UNFINISHED = UNFINISHED | {"tool_call", "tool_calls", "tool-calls", "model_length", "safety"}
-_REDACTED = re.compile(r"[\W_]{0,3}redacted[\W_]{0,3}", re.IGNORECASE)
-
-
-def with_stand_ins(step: Step, number: int) -> Step:
-    """Text that a log leaves out would make all steps look alike. No two stand-ins are equal."""
-    if not step.calls:
-        return structs.replace(step, text=f"(not logged: {number})") if _left_out(step.text or None) else step
-    calls = []
-    for place, call in enumerate(step.calls, 1):
-        blanked = not call.arguments and call.result in (None, {}, "{}")
-        arguments = (
-            f"(not logged: {number}.{place})" if blanked or _left_out(call.arguments) else call.arguments
-        )
-        result = None if blanked or _left_out(call.result) else call.result
-        calls.append(structs.replace(call, arguments=arguments, result=result))
-    return structs.replace(step, calls=calls)
-
-
-def _left_out(value: object) -> bool:
-    return value is None or (isinstance(value, str) and _REDACTED.fullmatch(value) is not None)
 
 
 class _Turn(Struct):

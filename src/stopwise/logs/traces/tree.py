@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from stopwise.core.step import Usage
+from stopwise.logs.sharing import shared_cost, shared_usage
 from stopwise.logs.traces.span import Kind, Span
 
 _BOUNDARIES = (Kind.TOOL, Kind.AGENT, Kind.ASIDE)
-_COUNTS = [name for name in Usage.__struct_fields__ if name.endswith("_tokens")]
 _OF_A_CALL = ("model", "usage", "cost_usd", "finish", "call_id", "input", "output")
 
 
@@ -91,12 +91,11 @@ def _own_usage(span: Span, below: _Below) -> Usage | None:
 
 
 def _share(span: Span, usage: Usage, calls: list[Span]) -> None:
-    """Only the span around these calls has usage. Its total stays exact, and each call's part is a guess."""
-    for place, call in enumerate(calls):
-        counts = {name: (getattr(usage, name) + place) // len(calls) for name in _COUNTS}
-        call.usage = structs.replace(usage, **counts, estimated=usage.estimated or len(calls) > 1)
-        call.model = call.model or span.model
-        call.cost_usd = call.cost_usd or (span.cost_usd and span.cost_usd / len(calls))
+    """Only the span around these calls has usage. Traces seldom have the text to size them by."""
+    even = [1] * len(calls)
+    parts = zip(shared_usage(usage, even, even), shared_cost(span.cost_usd or 0, even), strict=True)
+    for call, (part, cost) in zip(calls, parts, strict=True):
+        call.usage, call.cost_usd, call.model = part, call.cost_usd or cost or None, call.model or span.model
 
 
 def agents_of(ordered: list[Span], calls: list[Span]) -> list[Agent]:

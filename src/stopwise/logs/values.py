@@ -1,4 +1,4 @@
-"""Values as exporters write them: under one of several names, and often as text."""
+"""Values as exporters and people write them: under one of several names, and often as text."""
 
 from collections.abc import Mapping
 from math import isfinite
@@ -13,10 +13,9 @@ Record = dict[str, Any]
 
 # Far above any call, and it keeps sums within 64 bits.
 _MOST = 1e12
-_VERDICTS = {
-    **dict.fromkeys(("true", "yes", "y", "pass", "passed", "correct", "success", "resolved"), 1.0),
-    **dict.fromkeys(("false", "no", "n", "fail", "failed", "incorrect", "failure", "unresolved"), 0.0),
-}
+_YES = ("true", "t", "yes", "y", "pass", "passed", "correct", "success", "resolved")
+_NO = ("false", "f", "no", "n", "fail", "failed", "incorrect", "failure", "unresolved")
+_VERDICTS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
 
 
 def first(record: Mapping[str, Any], *names: str) -> Any:
