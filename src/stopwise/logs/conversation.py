@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -73,11 +73,6 @@ class Conversation:
         if self.results:
             step = structs.replace(step, calls=answered(step.calls, self.results))
         self._add(step, call_id)
-
-    def amend(self, **fields: Any) -> None:
-        """Change the latest step."""
-        if self.step is not None:
-            self.step = structs.replace(self.step, **fields)
 
     def receive(self, message: Message) -> None:
         """Take a message that is not the model's."""

@@ -56,6 +56,11 @@ def amount(value: Any) -> float:
     raise InputError(f"{str(value)[:40]!r} is not a number of tokens or dollars")
 
 
+def sum_named(counts: Record, *words: str) -> float:
+    """Of the counts whose names contain any of these words."""
+    return sum(amount(count) for name, count in counts.items() if any(word in name for word in words))
+
+
 def score(value: Any) -> float | None:
     """A number, or 1 or 0 for a word that says pass or fail."""
     try:

@@ -79,7 +79,8 @@ class AnthropicUsage(Struct, gc=False):
         hour = self.cache_creation.ephemeral_1h_input_tokens or 0 if self.cache_creation else 0
         sent, output = (self.input_tokens or 0) + read + written, self.output_tokens
         # These counts need no settling, and this runs for every call in a Claude Code log.
-        return Usage(sent, output or 0, read, written, min(hour, written), output is None) if sent else None
+        hour = hour if hour < written else written
+        return Usage(sent, output or 0, read, written, hour, output is None) if sent else None
 
 
 class AnyUsage(AnthropicUsage, gc=False):

@@ -9,6 +9,7 @@ from stopwise.core.errors import InputError
 
 Tokens = Annotated[int, Meta(ge=0, le=10**8)]
 Steps = Annotated[int, Meta(ge=1, le=2000)]
+Caps = Annotated[tuple[Steps, ...], Meta(min_length=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e6)]
 Speed = Annotated[float, Meta(ge=0.001, le=1e12)]
@@ -19,7 +20,7 @@ def _about(description: str) -> Meta:
     return Meta(description=description)
 
 
-class Assumptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Assumptions(Struct, frozen=True, kw_only=True):
     tasks: Annotated[int, Meta(ge=1), _about("tasks to draw")] = 50_000
     seed: Annotated[int, Meta(ge=0), _about("seed of the random draws")] = 0
 
@@ -44,13 +45,7 @@ class Assumptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     ] = ((2, 4, 0.55), (5, 8, 0.30), (9, 16, 0.15))
     overrun: Annotated[Amount, _about("mean steps taken past the need")] = 1.5
 
-    caps: Annotated[tuple[Steps, ...], Meta(min_length=1), _about("step caps to compare")] = (
-        25,
-        15,
-        10,
-        6,
-        4,
-    )
+    caps: Annotated[Caps, _about("step caps to compare")] = (25, 15, 10, 6, 4)
     window: Annotated[Steps, _about("steps without new evidence at which the stagnation stop acts")] = 2
     stagnation_overrun: Annotated[Amount, _about("mean steps past the need under the stagnation stop")] = 0.2
     catches: Annotated[Share, _about("share of unresolvable tasks that it catches")] = 0.9

@@ -11,6 +11,7 @@ from stopwise.core.step import Usage
 from stopwise.logs.conversation import Conversation, from_a_person
 from stopwise.logs.draft import Draft, unix_time
 from stopwise.logs.source import Format, Source
+from stopwise.logs.values import within
 from stopwise.wire.messages import Message, Result, parsed
 from stopwise.wire.responses import Response
 from stopwise.wire.usage import Count
@@ -73,10 +74,8 @@ class _Session:
         elif line.type == "token_usage_record" and payload.get("usage"):
             total = convert(payload.get("thread_token_usage"), _Counts | None, strict=False)
             if total is None or total != self.total:
-                self.recorded, self.total = (
-                    convert(payload["usage"], _Counts, strict=False).usage(),
-                    total or self.total,
-                )
+                self.recorded = convert(payload["usage"], _Counts, strict=False).usage()
+                self.total = total or self.total
                 self.reply(self.recorded, line.timestamp, str(total or payload.get("response_id") or ""))
         elif line.type == "event_msg" and payload.get("type") == "token_count":
             self.counts_usage = True
@@ -121,10 +120,8 @@ class _Session:
 
 
 def _parent_of(meta: dict[str, Any]) -> str | None:
-    found: Any = meta
-    for key in ("source", "subagent", "thread_spawn", "parent_thread_id"):
-        found = found.get(key) if isinstance(found, dict) else None
-    found = found or meta.get("parent_thread_id")
+    spawned = within(meta, "source", "subagent", "thread_spawn")
+    found = spawned.get("parent_thread_id") or meta.get("parent_thread_id")
     return found if isinstance(found, str) else None
 
 

@@ -28,7 +28,6 @@ class Event(Struct):
     parent_id: str | None = None
     type: str | None = None
     name: str | None = None
-    action: str | None = None
     model: str | None = None
     input: Any = None
     input_refs: list[tuple[int, int]] | None = None
@@ -136,11 +135,8 @@ class _Transcript:
             )
             match event.event:
                 case "span_begin":
-                    span.id, span.parent_id, span.kind = (
-                        str(event.id),
-                        event.parent_id,
-                        _KINDS.get(event.type or ""),
-                    )
+                    span.id, span.parent_id = str(event.id), event.parent_id
+                    span.kind = _KINDS.get(event.type or "")
                 case "step" if event.type == "scorer":  # older logs have steps for spans
                     span.kind, span.parent_id, outer = Kind.ASIDE, None, name
                 case "sample_init":

@@ -1,7 +1,7 @@
 """Langfuse traces, observations and scores: from the API, the SDKs, a download or a scheduled export."""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from stopwise.core.errors import InputError
 from stopwise.core.step import Usage
@@ -10,7 +10,7 @@ from stopwise.logs.times import span_time
 from stopwise.logs.traces.attributes import kind_of
 from stopwise.logs.traces.runs import TraceFormat
 from stopwise.logs.traces.span import Kind, Span
-from stopwise.logs.values import Record, amount, decoded, first, score, text, usage_of, within
+from stopwise.logs.values import Record, amount, decoded, first, score, sum_named, text, usage_of, within
 
 _KINDS = {
     "GENERATION": Kind.MODEL,
@@ -125,10 +125,7 @@ def _score(record: Record) -> Span:
 def _usage(record: Record) -> Usage | None:
     """The details are separate buckets, and Langfuse adds them up by what their names contain."""
     details = within(record, "usage_details")
-
-    def bucket(*words: str) -> float:
-        return sum(amount(count) for key, count in details.items() if any(word in key for word in words))
-
+    bucket = partial(sum_named, details)
     summed = within(record, "usage")
     if summed.get("unit") not in (None, "TOKENS"):
         return None

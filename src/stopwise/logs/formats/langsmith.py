@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec import convert
 
@@ -10,7 +11,7 @@ from stopwise.core.step import Usage
 from stopwise.logs.times import span_time
 from stopwise.logs.traces.runs import TraceFormat
 from stopwise.logs.traces.span import Kind, Span
-from stopwise.logs.values import Record, amount, decoded, first, score, text, usage_of, within
+from stopwise.logs.values import Record, amount, decoded, first, score, sum_named, text, usage_of, within
 from stopwise.wire.usage import AnyUsage
 
 _KINDS = {"llm": Kind.MODEL, "tool": Kind.TOOL}
@@ -85,11 +86,8 @@ def _describe_call(span: Span, record: Record, metadata: Record) -> None:
 
 def _usage(counts: Record, record: Record) -> Usage | None:
     details = within(counts, "input_token_details") or within(record, "prompt_token_details")
-
-    def detail(word: str) -> float:
-        # A service tier puts its name in front, as in `priority_cache_read`.
-        return sum(amount(count) for key, count in details.items() if word in key)
-
+    # A service tier puts its name in front, as in `priority_cache_read`.
+    detail = partial(sum_named, details)
     return usage_of(
         counts.get("input_tokens") or record.get("prompt_tokens"),
         counts.get("output_tokens") or record.get("completion_tokens"),

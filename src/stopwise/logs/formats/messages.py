@@ -95,14 +95,13 @@ def _run(source: Source, record: dict[str, Any], messages: list[_Logged]) -> Dra
     conversation.hear(text_in(system))
     for said in conversation.replies(messages):
         last = said[-1]
-        conversation.reply(last.response(named.get("model")).step(said))
-        conversation.amend(ended_at=unix_time(last.timestamp))
+        step = last.response(named.get("model")).step(said)
+        conversation.reply(structs.replace(step, ended_at=unix_time(last.timestamp)))
     conversation.close()
-    total = (
-        convert(record["usage"], AnyUsage, strict=False) if isinstance(record.get("usage"), dict) else None
-    )
-    usage, cost = total.usage() if total else None, cost_beside(record) or (total.cost_usd if total else None)
-    draft.extend(with_run_totals(steps, source.prices.cost, usage=usage, cost_usd=cost))
+    counts = record.get("usage")
+    total = convert(counts if isinstance(counts, dict) else {}, AnyUsage, strict=False)
+    cost = cost_beside(record) or total.cost_usd
+    draft.extend(with_run_totals(steps, source.prices.cost, usage=total.usage(), cost_usd=cost))
     return draft
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct, convert, field
+from msgspec.structs import replace
 
 from stopwise.core.step import Step, ToolCall
 from stopwise.logs.conversation import Conversation
@@ -78,7 +79,7 @@ def _steps(trajectory: _Trajectory, *, claimed: bool) -> list[Step]:
     for message in trajectory.messages:
         extra = message.extra or _Extra()
         if message.role == "assistant" or message.object == "response":
-            _reply(conversation, message, extra, trajectory.info.config.model.model_name)
+            conversation.reply(_reply(message, extra, trajectory.info.config.model.model_name))
         elif results := message.results():
             conversation.results += [_unwrapped(result) for result in results]
         elif (extra.interrupt_type or "").startswith("User"):
@@ -89,12 +90,11 @@ def _steps(trajectory: _Trajectory, *, claimed: bool) -> list[Step]:
             conversation.results.append(_unwrapped(Result(None, message.text(), not submission)))
         else:
             conversation.hear(message.text())
-    conversation.amend(claim=claimed)
     conversation.close()
-    return steps
+    return steps[:-1] + [replace(last, claim=claimed) for last in steps[-1:]]
 
 
-def _reply(conversation: Conversation, message: _Message, extra: _Extra, model: str | None) -> None:
+def _reply(message: _Message, extra: _Extra, model: str | None) -> Step:
     if message.object == "response":
         output = convert(message.output or [], list[Message])
         response = Response(model=message.model, usage=message.usage, output=output)
@@ -103,8 +103,8 @@ def _reply(conversation: Conversation, message: _Message, extra: _Extra, model: 
         response = extra.response if isinstance(extra.response, Response) else Response()
         step = response.step([message])
     commands = [] if step.calls else _COMMAND.findall(step.text)
-    conversation.reply(step)
-    conversation.amend(
+    return replace(
+        step,
         calls=[ToolCall("bash", {"command": "\n".join(commands)})] if commands else step.calls,
         model=step.model or model,
         cost_usd=step.cost_usd or extra.cost or None,

@@ -12,18 +12,8 @@ def _tokens(*kinds: str) -> tuple[str, ...]:
 _NAMES = {
     "run": ("run_id", "run", "runid", "trace_id", "trace", "episode_id", "episode"),
     "task": (
-        *(
-            "task_id",
-            "task",
-            "taskid",
-            "task_name",
-            "ticket_id",
-            "ticket",
-            "job_id",
-            "case_id",
-            "instance_id",
-        ),
-        *("session_id", "session", "conversation_id", "conversation", "thread_id"),
+        *("task_id", "task", "taskid", "task_name", "ticket_id", "ticket", "job_id", "case_id"),
+        *("instance_id", "session_id", "session", "conversation_id", "conversation", "thread_id"),
     ),
     "attempt": ("attempt", "trial", "epoch"),
     "agent": ("agent_id",),
@@ -52,7 +42,8 @@ _NAMES = {
     "tools": ("tools", "tool", "tool_name", "tool_names"),
     "arguments": ("tool_arguments", "arguments", "tool_args", "tool_input"),
     "result": ("tool_result", "tool_output"),
-    **{name: (name,) for name in ("estimated", "claim")},
+    "estimated": ("estimated",),
+    "claim": ("claim",),
 }
 _NEEDED = {
     "the task or run, such as task_id": ("run", "task"),

@@ -49,10 +49,11 @@ def kind_of(attributes: Record) -> Kind | None:
 
 def describe(span: Span, attributes: Record, events: list[Event]) -> Span:
     span.kind = kind_of(attributes)
-    span.no_call = str(first(attributes, *_KIND_NAMES)).lower() in _NO_CALLS
+    named_kind = first(attributes, *_KIND_NAMES)
+    span.no_call = str(named_kind).lower() in _NO_CALLS
     span.usage = usage_in(attributes)
     span.error = span.error or text(attributes.get("error.type"))
-    if span.usage and span.kind is None and not first(attributes, *_KIND_NAMES):
+    if span.usage and span.kind is None and not named_kind:
         span.kind = Kind.MODEL
     if span.kind is Kind.MODEL or span.usage:
         _describe_call(span, attributes, events)

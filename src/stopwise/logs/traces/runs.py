@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from stopwise.logs.draft import Draft
 from stopwise.logs.source import Format, Source
+from stopwise.logs.traces.agents import agents_of
 from stopwise.logs.traces.content import latest, reply_in
 from stopwise.logs.traces.span import Kind, Span
 from stopwise.logs.traces.steps import steps_of
-from stopwise.logs.traces.tree import agents_of, model_calls, top_down
+from stopwise.logs.traces.tree import model_calls, top_down
 from stopwise.logs.values import Record
 
 

@@ -16,6 +16,10 @@ class Kind(Enum):
     """Work beside the agent's own steps, such as a grader's. Its model calls count as a sub-agent's."""
 
 
+BOUNDARIES = (Kind.TOOL, Kind.AGENT, Kind.ASIDE)
+"""The kinds of span below which another agent may be at work."""
+
+
 class Span(Struct, kw_only=True, gc=False):
     trace_id: str
     id: str

@@ -9,9 +9,9 @@ from stopwise.core.content import as_bytes
 from stopwise.core.step import Step, ToolCall
 from stopwise.logs.conversation import from_a_person
 from stopwise.logs.stand_ins import with_stand_ins
+from stopwise.logs.traces.agents import Agent
 from stopwise.logs.traces.content import Said, arguments_in, news_in, reply_in, result_in
 from stopwise.logs.traces.span import Span
-from stopwise.logs.traces.tree import Agent
 from stopwise.wire.messages import Result
 from stopwise.wire.responses import UNFINISHED
 
