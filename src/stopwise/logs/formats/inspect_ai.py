@@ -11,7 +11,7 @@ from stopwise.logs.draft import Draft, unix_time
 from stopwise.logs.source import Format, Source
 from stopwise.logs.traces.runs import runs_of
 from stopwise.logs.traces.span import Kind, Span
-from stopwise.logs.traces.values import Record, amount, score, usage_of, within
+from stopwise.logs.values import Record, amount, score, usage_of, within
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _KINDS = {"agent": Kind.AGENT, **dict.fromkeys(("tool", "handoff", "subtask", "scorer"), Kind.ASIDE)}
@@ -28,7 +28,6 @@ class Event(Struct):
     parent_id: str | None = None
     type: str | None = None
     name: str | None = None
-    action: str | None = None
     model: str | None = None
     input: Any = None
     input_refs: list[tuple[int, int]] | None = None
@@ -136,11 +135,8 @@ class _Transcript:
             )
             match event.event:
                 case "span_begin":
-                    span.id, span.parent_id, span.kind = (
-                        str(event.id),
-                        event.parent_id,
-                        _KINDS.get(event.type or ""),
-                    )
+                    span.id, span.parent_id = str(event.id), event.parent_id
+                    span.kind = _KINDS.get(event.type or "")
                 case "step" if event.type == "scorer":  # older logs have steps for spans
                     span.kind, span.parent_id, outer = Kind.ASIDE, None, name
                 case "sample_init":

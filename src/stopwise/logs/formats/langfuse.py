@@ -1,7 +1,7 @@
 """Langfuse traces, observations and scores: from the API, the SDKs, a download or a scheduled export."""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from stopwise.core.errors import InputError
 from stopwise.core.step import Usage
@@ -10,7 +10,7 @@ from stopwise.logs.times import span_time
 from stopwise.logs.traces.attributes import kind_of
 from stopwise.logs.traces.runs import TraceFormat
 from stopwise.logs.traces.span import Kind, Span
-from stopwise.logs.traces.values import Record, amount, decoded, first, score, text, usage_of, within
+from stopwise.logs.values import Record, amount, decoded, first, score, sum_named, text, usage_of, within
 
 _KINDS = {
     "GENERATION": Kind.MODEL,
@@ -125,22 +125,26 @@ def _score(record: Record) -> Span:
 def _usage(record: Record) -> Usage | None:
     """The details are separate buckets, and Langfuse adds them up by what their names contain."""
     details = within(record, "usage_details")
-
-    def bucket(*words: str) -> float:
-        return sum(amount(count) for key, count in details.items() if any(word in key for word in words))
-
+    bucket = partial(sum_named, details)
     summed = within(record, "usage")
     if summed.get("unit") not in (None, "TOKENS"):
         return None
     sent = summed.get("input") or first(record, "input_usage", "prompt_tokens", "input_tokens")
     output = summed.get("output") or first(record, "output_usage", "completion_tokens", "output_tokens")
+    sent = bucket("input") or bucket("prompt_tokens") or sent
+    output = bucket("output") or bucket("completion_tokens") or output
+    total = details.get("total") or summed.get("total")
+    written, by_life = bucket("cache_creation", "cache_write"), bucket("ephemeral")
+    if written and by_life and total:  # LangChain can give one write in both forms, so the sum is too high
+        sent = None
     return usage_of(
-        bucket("input") or bucket("prompt_tokens") or sent,
-        bucket("output") or bucket("completion_tokens") or output,
+        sent,
+        output,
         read=bucket("cache_read", "cached"),
-        written=bucket("cache_creation", "cache_write", "ephemeral"),
+        written=written or by_life,
         written_1h=bucket("_1h"),
-    ) or usage_of(0, 0, total=details.get("total") or summed.get("total"))
+        total=None if sent else total,
+    )
 
 
 TRACES = TraceFormat(name="Langfuse", is_span=_is_span, unpack=_unpack, span=_span)

@@ -1,4 +1,4 @@
-"""Values as exporters write them: under one of several names, and often as text."""
+"""Values as exporters and people write them: under one of several names, and often as text."""
 
 from collections.abc import Mapping
 from math import isfinite
@@ -7,16 +7,15 @@ from typing import Any
 from stopwise.core.errors import InputError
 from stopwise.core.step import Usage
 from stopwise.wire.messages import parsed
-from stopwise.wire.usage import output_with_reasoning
+from stopwise.wire.usage import reported
 
 Record = dict[str, Any]
 
 # Far above any call, and it keeps sums within 64 bits.
 _MOST = 1e12
-_VERDICTS = {
-    **dict.fromkeys(("true", "yes", "y", "pass", "passed", "correct", "success", "resolved"), 1.0),
-    **dict.fromkeys(("false", "no", "n", "fail", "failed", "incorrect", "failure", "unresolved"), 0.0),
-}
+_YES = ("true", "t", "yes", "y", "pass", "passed", "correct", "success", "resolved")
+_NO = ("false", "f", "no", "n", "fail", "failed", "incorrect", "failure", "unresolved")
+_VERDICTS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO, 0.0)
 
 
 def first(record: Mapping[str, Any], *names: str) -> Any:
@@ -57,6 +56,11 @@ def amount(value: Any) -> float:
     raise InputError(f"{str(value)[:40]!r} is not a number of tokens or dollars")
 
 
+def sum_named(counts: Record, *words: str) -> float:
+    """Of the counts whose names contain any of these words."""
+    return sum(amount(count) for name, count in counts.items() if any(word in name for word in words))
+
+
 def score(value: Any) -> float | None:
     """A number, or 1 or 0 for a word that says pass or fail."""
     try:
@@ -65,35 +69,9 @@ def score(value: Any) -> float | None:
         return _VERDICTS.get(str(value).strip().lower())
 
 
-def usage_of(
-    sent: Any,
-    output: Any,
-    *,
-    read: Any = None,
-    written: Any = None,
-    written_1h: Any = None,
-    reasoning: Any = None,
-    total: Any = None,
-    cached_apart: bool = False,
-) -> Usage | None:
-    """Writers differ on whether cached and reasoning tokens are inside the main counts.
-
-    The total settles it where there is one. Otherwise `cached_apart` does, and what cannot fit is beside.
-    Usage that lacks its input or its output is marked as an estimate.
-    """
-    partial = (sent is None or output is None) and not total
-    sent, output, read, written, written_1h, reasoning, total = (
-        round(amount(count)) if count else 0
-        for count in (sent, output, read, written, written_1h, reasoning, total)
-    )
-    cached, beyond = read + written, total - sent - output
-    if total and beyond in (0, cached, reasoning, cached + reasoning):
-        cached_apart = beyond not in (0, reasoning)
-        output += beyond - cached * cached_apart
-    else:
-        output = output_with_reasoning(output, reasoning)
-    if cached_apart or cached > sent:
-        sent += cached
-    if not sent and not output:
-        return Usage(total, estimated=True) if total else None  # an agent's tokens are nearly all input
-    return Usage(sent, output, read, written, min(written_1h, written), partial)
+def usage_of(sent: Any, output: Any, *, cached_apart: bool = False, **others: Any) -> Usage | None:
+    """From counts of any type. A trace may have no text to estimate from, so an output alone is kept."""
+    sent, output = (None if count is None else round(amount(count)) for count in (sent, output))
+    counts = {name: round(amount(count)) for name, count in others.items() if count}
+    usage = reported(sent, output, **counts, cached_apart=cached_apart)
+    return usage or (Usage(0, output, estimated=True) if output else None)
