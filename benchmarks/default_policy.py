@@ -20,7 +20,9 @@ def main():
             fired = [(detector([step.content for step in run.steps]), len(run.steps)) for run in runs]
             stops[name] = np.array([at if at and at < length else FINISHES for at, length in fired])
         for name, after in stops.items():
-            spend, saved = savings(runs, [Policy()], after[None], ours.unit)
+            spend, saved = savings(
+                runs, [Policy()], after[None], "cost_usd" if ours.unit == "usd" else "tokens"
+            )
             rows.setdefault(name, []).append((saved.sum() / spend.sum(), evidence(runs).lost_share(after)))
     names = [corpus.name for corpus in corpora()]
     print(f"| Saved / lost, % | {' | '.join(names)} | Mean saved |\n|{'---|' * (len(names) + 2)}")

@@ -59,7 +59,7 @@ def unseen_scores(corpus, parts):
         table = Table(sample.reweighted(~part), with_words=True)
         for name in SIGNALS, WORDS:
             rule = Fit(table, np.ones(len(table.task), bool), prior_without(corpus), name == WORDS).rule()
-            scores[name] = np.maximum(scores[name], sample.reweighted(part).scores(rule))
+            scores[name] = np.maximum(scores[name], sample.reweighted(part).scores(rule)[0])
     return scores
 
 

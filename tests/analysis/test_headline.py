@@ -1,7 +1,14 @@
 import pytest
 
-from stopwise.analysis.headline import headline
+from stopwise import MaxSteps, Policy
+from stopwise.analysis import replay
+from stopwise.analysis.headline import Runs
+from stopwise.logs import Logs
 from tests.analysis.audit_runs import run, step, walk
+
+
+def headline(runs):
+    return Runs.of(runs).headline()
 
 
 def test_failed_tasks_are_paid_for_by_the_resolved():
@@ -50,7 +57,8 @@ def test_an_unknown_price_is_not_zero():
     assert (found.cost_per_resolved_usd, found.p99_cost_usd, found.tokens_per_resolved) == (None, None, 10)
 
 
-@pytest.mark.parametrize(("stop", "rate", "cost"), [(None, 1, 6), (0, 0, 0), (3, 0, 3), (4, 1, 4), (9, 1, 6)])
+@pytest.mark.parametrize(("stop", "rate", "cost"), [(1, 0, 1), (3, 0, 3), (4, 1, 4), (9, 1, 6)])
 def test_a_stop_short_of_the_needed_steps_loses_the_task(stop, rate, cost):
-    found = headline([run("a", walk(6), resolved=True, needed_steps=4)], [stop])
+    logs = Logs(runs=[run("a", walk(6), resolved=True, needed_steps=4)])
+    found = replay(logs, Policy(MaxSteps(stop))).policies[0].headline
     assert (found.resolution_rate, found.p99_cost_usd) == (rate, cost)

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from stopwise.core.signals import Spend
@@ -16,6 +16,7 @@ from stopwise.logs.run import LoggedRun
 
 Column = NDArray[Any]
 """One value for each run, task or step. What is unknown is NaN, which carries through to every sum."""
+SpendUnit = Literal["usd", "tokens"]
 
 
 class Result(IntEnum):
@@ -67,27 +68,27 @@ class Runs(Struct, kw_only=True):
     estimated: bool = False
 
     @classmethod
-    def of(cls, runs: Sequence[LoggedRun], stopped_after: Sequence[int | None] | None = None) -> "Runs":
-        """With `stopped_after`, each run as it would be had a policy stopped it after that step."""
-        results, spends = [Result.of(run) for run in runs], [run.spent for run in runs]
-        for index, step in enumerate(() if stopped_after is None else stopped_after):
-            run = runs[index]
-            if step is not None and step >= 0:
-                spends[index] = spent_by(run, step)
-                if run.resolved and step < needed_steps(run):
-                    results[index] = Result.UNRESOLVED
+    def of(cls, runs: Sequence[LoggedRun]) -> "Runs":
         numbers: dict[str, int] = {}
         return cls(
             task=np.array([numbers.setdefault(run.task_id, len(numbers)) for run in runs], np.intp),
-            result=np.array(results, np.int8),
-            cost_usd=np.array([spend.cost_usd for spend in spends], float),
-            tokens=np.array([spend.tokens for spend in spends], float),
-            estimated=any(spend.estimated for spend in spends),
+            result=np.array([Result.of(run) for run in runs], np.int8),
+            cost_usd=np.array([run.spent.cost_usd for run in runs], float),
+            tokens=np.array([run.spent.tokens for run in runs], float),
+            estimated=any(run.spent.estimated for run in runs),
+        )
+
+    def under_policy(self, lost: Column, saved_usd: Column, saved_tokens: Column) -> "Runs":
+        return structs.replace(
+            self,
+            result=np.where(lost, Result.UNRESOLVED, self.result).astype(np.int8),
+            cost_usd=self.cost_usd - saved_usd,
+            tokens=self.tokens - saved_tokens,
         )
 
     @property
-    def unit(self) -> Literal["usd", "tokens"]:
-        return "tokens" if np.isnan(self.cost_usd).any() else "usd"
+    def unit(self) -> SpendUnit:
+        return unit_of(self.cost_usd)
 
     @property
     def spend(self) -> Column:
@@ -119,17 +120,20 @@ class Runs(Struct, kw_only=True):
         )
 
 
-def headline(runs: Sequence[LoggedRun], stopped_after: Sequence[int | None] | None = None) -> Headline:
-    return Runs.of(runs, stopped_after).headline()
+def unit_of(cost_usd: Column) -> SpendUnit:
+    return "tokens" if np.isnan(cost_usd).any() else "usd"
 
 
 def needed_steps(run: LoggedRun) -> int:
-    return run.needed_steps or (run.steps[-1].steps if run.steps else 0)
+    # A resumed recording may count steps that another one holds.
+    return run.needed_steps or (run.steps[-1].steps if run.records and run.steps else len(run.steps))
 
 
-def spent_by(run: LoggedRun, step: int) -> Spend:
-    """What a run had spent after a step, or all of its spend if it had ended by then."""
-    taken = bisect_right(run.steps, step, key=attrgetter("steps"))
+def spent_when_done(run: LoggedRun) -> Spend:
+    """What a run had spent after its needed steps."""
+    if run.needed_steps is None:
+        return run.spent
+    taken = bisect_right(run.steps, needed_steps(run), key=attrgetter("steps"))
     return run.spent if taken == len(run.steps) else run.steps[taken - 1] if taken else Spend()
 
 

@@ -1,7 +1,6 @@
 """The steps of some runs as columns. Each column is taken from the steps when it is first needed."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
@@ -9,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from stopwise.analysis.groupings import day_of
 from stopwise.analysis.headline import Column
+from stopwise.analysis.shares import batches
 from stopwise.core.phase import phase_of
 from stopwise.core.signals import Signals
+from stopwise.logs.deferred import unpacked
 from stopwise.logs.run import LoggedRun
 from stopwise.logs.spending import COLUMNS, Spending
 
@@ -38,17 +40,22 @@ class Names:
         picked.numbers = self.numbers[rows]
         return picked
 
-    def sums(self, *columns: Column | None) -> Column:
+    def totals(self, *columns: Column | None) -> "Totals":
         """A row for each name, with the sum of each column. `None` counts the name's rows."""
-        return np.stack([np.bincount(self.numbers, each, len(self.distinct)) for each in columns], 1)
+        sums = np.stack([np.bincount(self.numbers, each, len(self.distinct)) for each in columns], 1)
+        return Totals(zip(self.distinct, sums, strict=True))
 
 
-class Totals(dict[str | None, Column]):
-    """Sums by name, over many batches."""
+class Totals(dict[str | None, Any]):
+    """Sums by name. Each is a number or a row of them, and a shorter row counts as ending in zeros."""
 
-    def add(self, names: Names, *columns: Column | None) -> None:
-        for name, row in zip(names.distinct, names.sums(*columns), strict=True):
-            self[name] = self.get(name, 0) + row
+    def __add__(self, other: "Totals") -> "Totals":
+        both = Totals(self | other)
+        for name in self.keys() & other.keys():
+            short, long = sorted((self[name], other[name]), key=np.size)
+            lacking = long.size - short.size
+            both[name] = long + (np.pad(short, (0, lacking)) if lacking else short)
+        return both
 
 
 class Calls:
@@ -85,13 +92,7 @@ class Ledger:
 
     @classmethod
     def batches(cls, runs: Sequence[LoggedRun], unit: str = "usd") -> Iterator["Ledger"]:
-        """Whole runs, a few at a time."""
-        start = steps = 0
-        for end, run in enumerate(runs, 1):
-            steps += len(run.steps)
-            if steps >= BATCH_STEPS or end == len(runs):
-                yield cls(runs[start:end], unit)
-                start, steps = end, 0
+        return (cls(list(map(unpacked, batch)), unit) for batch in batches(runs, BATCH_STEPS))
 
     @cached_property
     def steps(self) -> list[Signals]:
@@ -159,13 +160,6 @@ class Ledger:
         times = np.where(np.isnan(self["ended_at"]), began, self["ended_at"])
         days, rows = np.unique(np.floor(times / DAY_SECONDS), return_inverse=True)
         return Names(day_of(day * DAY_SECONDS) for day in days.tolist()).taken(rows)
-
-
-def day_of(time: Any) -> str | None:
-    try:
-        return datetime.fromtimestamp(time, UTC).date().isoformat()
-    except (TypeError, ValueError, OverflowError, OSError):  # no time, or one that is no date
-        return None
 
 
 def before(column: Column) -> Column:

@@ -19,7 +19,7 @@ class Scores:
         self.faults: dict[int, str] = {}
         """By run, a soft rule that raised there. Its scores on that run are NaN."""
         self._settings: list[list[object]] = []
-        distinct = {self.number(rule): rule for rule in _plain(rules)}
+        distinct = {self.number(rule): rule for rule in plain_rules(rules)}
         self._columns = {number: array("d") for number in distinct}
         scorers = list(zip(distinct.values(), self._columns.values(), strict=True))
         needy = [rule for rule in distinct.values() if rule.needs_text or type(rule).lacks is not Rule.lacks]
@@ -55,9 +55,9 @@ class Scores:
         return np.frombuffer(self._columns[self.number(rule)])
 
 
-def _plain(rules: Iterable[Rule]) -> Iterator[Rule]:
+def plain_rules(rules: Iterable[Rule]) -> Iterator[Rule]:
     for rule in rules:
-        yield from _plain(rule.rules) if isinstance(rule, AllOf | AnyOf) else [rule]
+        yield from plain_rules(rule.rules) if isinstance(rule, AllOf | AnyOf) else [rule]
 
 
 def _refusal(rule: Rule, run: LoggedRun) -> InputError:

@@ -1,40 +1,100 @@
 """Where each of many policies stops each of many runs, and what that saves."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cached_property, partial
 from itertools import chain
 from operator import attrgetter
-from typing import Literal
 
 import numpy as np
 from msgspec import Struct
 
 from stopwise.analysis.clauses import NEVER, Clauses, Floats, Ints
+from stopwise.analysis.headline import SpendUnit, unit_of
 from stopwise.analysis.playback import final_stop, was_stopped
+from stopwise.analysis.scores import plain_rules
+from stopwise.analysis.shares import by_shares
 from stopwise.core.events import Grant, HumanTurn, Verified
 from stopwise.core.policy import PolicyData
+from stopwise.core.rules.soft_cap import Measure
 from stopwise.core.verdict import INCOMPLETE, VIOLATION
 from stopwise.logs.run import LoggedRun
+from stopwise.logs.workers import ALL_CORES, Workers
 from stopwise.wire.records import Started
 
 FINISHES = -1
-SpendUnit = Literal["usd", "tokens"]
 
 
-class Sweep(Struct, frozen=True, kw_only=True):
-    """The tables have a row for each policy and a column for each run."""
+class Sweep(Struct, frozen=True, kw_only=True, dict=True):
+    """The tables have a row for each policy and a column for each run. An unknown amount is NaN."""
 
     stopped_after: Ints
     """The steps taken before the stop, or `FINISHES`. It is 0 where not even the first call fits."""
     rule_index: Ints
     rule_names: list[str]
-    unit: SpendUnit
-    spend: Floats
+    cost_usd: Floats
     """Of each whole run, with its sub-agents."""
-    saved: Floats
+    tokens: Floats
+    saved_usd: Floats
     """What came after the stop. A closing call is paid for, at the price of the step that it replaces."""
+    saved_tokens: Floats
     faults: list[str]
 
+    @classmethod
+    def of(cls, policies: Sequence[PolicyData], runs: Sequence[LoggedRun]) -> "Sweep":
+        clauses = Clauses(runs, [rule for policy in policies for rule in policy.clauses])
+        last = np.diff(clauses.starts) + np.array([was_stopped(run) for run in runs], dtype=int)
+        outside = _Outside(runs, clauses)
+        after = np.full((len(policies), len(runs)), FINISHES)
+        rule_index = np.zeros_like(after)
+        names: dict[str, int] = {}
+        for row, policy in enumerate(policies):
+            # No clause affects another, so the earliest stops the run; on a tie, the first, as in the engine.
+            moments = np.array([clauses.moments(rule, policy.closing_call) for rule in policy.clauses])
+            earliest = moments.min(axis=0)
+            after[row] = np.where(earliest // 2 < last, earliest // 2, FINISHES)
+            numbers = np.array([names.setdefault(rule.name, len(names)) for rule in policy.clauses])
+            rule_index[row] = numbers[moments.argmin(axis=0)]
+            for index, (step, name) in outside.stops(policy, earliest).items():
+                after[row, index], rule_index[row, index] = step, names.setdefault(name, len(names))
+
+        cost_usd, saved_usd = savings(runs, policies, after, "cost_usd")
+        tokens, saved_tokens = savings(runs, policies, after, "tokens")
+        return cls(
+            stopped_after=after,
+            rule_index=rule_index,
+            rule_names=list(names),
+            cost_usd=cost_usd,
+            tokens=tokens,
+            saved_usd=saved_usd,
+            saved_tokens=saved_tokens,
+            faults=sorted(set(clauses.scores.faults.values())),
+        )
+
+    @classmethod
+    def joined(cls, shares: Sequence["Sweep"]) -> "Sweep":
+        names = list(dict.fromkeys(name for share in shares for name in share.rule_names))
+        indexes = [np.array([*map(names.index, share.rule_names)])[share.rule_index] for share in shares]
+        tables = "stopped_after", "cost_usd", "tokens", "saved_usd", "saved_tokens"
+        return cls(
+            **{table: np.hstack([getattr(share, table) for share in shares]) for table in tables},
+            rule_index=np.hstack(indexes),
+            rule_names=names,
+            faults=sorted({fault for share in shares for fault in share.faults}),
+        )
+
+    @cached_property
+    def unit(self) -> SpendUnit:
+        return unit_of(self.cost_usd)
+
     @property
+    def spend(self) -> Floats:
+        return self.cost_usd if self.unit == "usd" else self.tokens
+
+    @property
+    def saved(self) -> Floats:
+        return self.saved_usd if self.unit == "usd" else self.saved_tokens
+
+    @cached_property
     def saved_share(self) -> Floats:
         share: Floats = self.saved.sum(axis=1) / (self.spend.sum() or 1)
         return share
@@ -44,43 +104,23 @@ class Sweep(Struct, frozen=True, kw_only=True):
         return self.rule_names[int(self.rule_index[policy, run])] if stopped else None
 
 
-def sweep(runs: Sequence[LoggedRun], policies: Sequence[PolicyData]) -> Sweep:
+def sweep(runs: Sequence[LoggedRun], policies: Sequence[PolicyData], workers: Workers = ALL_CORES) -> Sweep:
     """What each policy would do if it were enforced, whatever its own `shadow` and `holdout`."""
-    clauses = Clauses(runs, [rule for policy in policies for rule in policy.clauses])
-    lengths = np.diff(clauses.starts)
-    last = lengths + np.array([was_stopped(run) for run in runs], dtype=int)
-    outside = _Outside(runs, clauses)
-    after = np.full((len(policies), len(runs)), FINISHES)
-    rule_index = np.zeros_like(after)
-    names: dict[str, int] = {}
-    for row, policy in enumerate(policies):
-        # No clause affects another, so the earliest stops the run; on a tie, the first, as in the engine.
-        moments = np.array([clauses.moments(rule, policy.closing_call) for rule in policy.clauses])
-        earliest = moments.min(axis=0)
-        after[row] = np.where(earliest // 2 < last, earliest // 2, FINISHES)
-        numbers = np.array([names.setdefault(rule.name, len(names)) for rule in policy.clauses])
-        rule_index[row] = numbers[moments.argmin(axis=0)]
-        for index, (step, name) in outside.stops(policy, earliest).items():
-            after[row, index], rule_index[row, index] = step, names.setdefault(name, len(names))
+    return Sweep.joined(by_shares(partial(Sweep.of, policies), runs, able_to_run(workers, policies)))
 
-    unit: SpendUnit = "tokens" if any(run.spent.cost_usd is None for run in runs) else "usd"
-    spend, saved = savings(runs, policies, after, unit)
-    return Sweep(
-        stopped_after=after,
-        rule_index=rule_index,
-        rule_names=list(names),
-        unit=unit,
-        spend=spend,
-        saved=saved,
-        faults=sorted(set(clauses.scores.faults.values())),
-    )
+
+def able_to_run(workers: Workers, policies: Collection[PolicyData], *others: object) -> Workers:
+    """A user's own classes and functions may exist in no other process, so those run here."""
+    used = [*policies, *plain_rules(policy.rules for policy in policies), *filter(None, others)]
+    built_in = all(type(each).__module__.startswith("stopwise.") for each in used)
+    return workers if built_in else Workers(1, watching=workers.watching)
 
 
 def savings(
-    runs: Sequence[LoggedRun], policies: Sequence[PolicyData], stopped_after: Ints, unit: SpendUnit
+    runs: Sequence[LoggedRun], policies: Sequence[PolicyData], stopped_after: Ints, measure: Measure
 ) -> tuple[Floats, Floats]:
-    """Each run's whole spend, and the part of it that each policy saves. An unknown amount is NaN."""
-    spent = attrgetter("cost_usd" if unit == "usd" else "tokens")
+    """Each run's whole spend, and the part of it that each policy saves."""
+    spent = attrgetter(measure)
     spend = np.array([spent(run.spent) for run in runs], dtype=float)
     so_far = np.fromiter(map(spent, chain.from_iterable(run.steps for run in runs)), float)
     lengths = np.array([len(run.steps) for run in runs], dtype=int)

@@ -49,6 +49,9 @@ def _run(words: list[str]) -> int:
 
     from stopwise.core.errors import StopwiseError
 
+    if words[0] != "hook":  # which runs the user's own commands
+        # No matrix here is large, and numpy's idle threads would spin on the cores that workers need.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     command = import_module(f"stopwise.cli.{words[0]}")
     command.add_arguments(parsers[words[0]])
     try:

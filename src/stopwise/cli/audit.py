@@ -4,14 +4,11 @@ import argparse
 import shlex
 from collections.abc import Callable
 
-from stopwise.analysis.auditing import GROUPINGS, audit
+from stopwise.analysis.groupings import GROUPINGS
 from stopwise.cli.inputs import add_input_arguments, read_inputs
 from stopwise.cli.page import add_page_arguments
 from stopwise.core.errors import InputError
 from stopwise.logs import Logs
-from stopwise.report.audit import print_audit
-from stopwise.report.parts import input_notes
-from stopwise.report.terminal import print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +27,12 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--with-text needs --html, and cannot go with --costs-only")
     export = _exporter(args) if args.export_steps or args.export_runs else None
     logs = read_inputs(args, costs_only=args.costs_only, keep_text=args.with_text)
+    # Loaded only now, so that the workers start sooner.
+    from stopwise.analysis.auditing import audit
+    from stopwise.report.audit import print_audit
+    from stopwise.report.parts import input_notes
+    from stopwise.report.terminal import print_json
+
     result = audit(logs, by=args.by, costs_only=args.costs_only)
     if export:
         export(logs)

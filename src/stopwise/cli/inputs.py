@@ -1,16 +1,15 @@
 """The arguments of every command that reads logs."""
 
 import argparse
-import sys
-import time
 import tomllib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from stopwise.cli.price import parse_price
+from stopwise.cli.progress import progress_bar
 from stopwise.core.errors import InputError
 from stopwise.logs import Logs, read_logs
 from stopwise.logs.files import one_file
@@ -35,14 +34,14 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--prices", metavar="FILE", help="TOML or JSON with input and output prices by model")
     add("--strict", action="store_true", help="fail on a damaged line or an unrelated file")
-    add("--processes", type=int, metavar="N", help="how many read a large input (default: one a core)")
-    add("--scheduler", metavar="ADDRESS", help="read on this Dask cluster, whose workers must see the paths")
+    add("--processes", type=int, metavar="N", help="how many share a large input (default: one a core)")
+    add("--scheduler", metavar="ADDRESS", help="work on this Dask cluster, whose workers must see the paths")
 
 
 def read_inputs(args: argparse.Namespace, **options: Any) -> Logs:
     """The logs that the arguments name. `options` go to `read_logs`."""
-    with _progress_bar() as progress:
-        return read_logs(
+    with progress_bar("Reading") as progress:
+        logs = read_logs(
             args.paths,
             labels=args.labels,
             score=args.score,
@@ -54,6 +53,8 @@ def read_inputs(args: argparse.Namespace, **options: Any) -> Logs:
             progress=progress,
             **options,
         )
+    logs.workers = msgspec.structs.replace(logs.workers, watching=partial(progress_bar, "Analysing"))
+    return logs
 
 
 def _own_prices(args: argparse.Namespace) -> dict[str, Price]:
@@ -83,26 +84,3 @@ def _by_model(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
         yield from _by_model(inner, f"{prefix}{name}.")
         if not inner or len(inner) < len(entries):
             yield prefix + name, {key: entries[key] for key in entries.keys() - inner} or given
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
-
-    columns = "Reading", BarColumn(), DownloadColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
-        task = bar.add_task("", total=None)
-        shown = time.monotonic()
-
-        def show(done: int, size: int) -> None:
-            nonlocal shown
-            bar.update(task, completed=done, total=size)
-            if time.monotonic() - shown > 0.1:
-                bar.refresh()
-                shown = time.monotonic()
-
-        yield show

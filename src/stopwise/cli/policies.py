@@ -28,6 +28,11 @@ SOFT_RULES = {
 USUAL = "usual"
 
 
+def share(text: str) -> float:
+    """As in `0.05` or `5%`."""
+    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+
+
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "policy",
@@ -42,7 +47,7 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, about in SOFT_RULES.items():
         group.add_argument(f"--{flag}", action="append", nargs="?", const=USUAL, metavar="N", help=about)
     group.add_argument(
-        "--threshold", type=float, metavar="SHARE", help="of novelty, for either stagnation rule"
+        "--threshold", type=share, metavar="SHARE", help="of novelty, for either stagnation rule"
     )
     group.add_argument(
         "--patience", type=int, metavar="N", help="firings between a nudge and the stop; 0 stops at once"

@@ -2,12 +2,11 @@
 
 import argparse
 import sys
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from stopwise.cli.inputs import add_input_arguments, read_inputs
 from stopwise.cli.page import add_page_arguments
-from stopwise.cli.policies import add_policy_arguments, read_policies
+from stopwise.cli.policies import add_policy_arguments, read_policies, share
 
 if TYPE_CHECKING:
     from stopwise.core.routing import Router
@@ -21,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--labelled-only", action="store_true", help="leave out the runs that have no label")
     parser.add_argument(
         "--max-loss",
-        type=float,
+        type=share,
         metavar="SHARE",
         help="exit with status 1 if a policy loses more than this, such as 0.05, or its loss is unknown",
     )
@@ -63,13 +62,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _router(args: argparse.Namespace, logs: "Logs") -> "Router | None":
+    from stopwise.analysis.groupings import main_model
     from stopwise.core.errors import InputError
     from stopwise.core.routing import Router
 
     if not args.cheap:
         return None
-    models = Counter(step.model for run in logs.runs for step in run.steps if step.model)
-    strong = args.strong or max(models, key=models.__getitem__, default=None)
+    strong = args.strong or main_model(logs)
     if strong is None:
         raise InputError("the logs name no model, so --cheap needs --strong")
     return Router(cheap=args.cheap, strong=strong)

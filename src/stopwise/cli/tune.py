@@ -2,12 +2,12 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
 from stopwise.cli.inputs import add_input_arguments, read_inputs
 from stopwise.cli.page import add_page_arguments
+from stopwise.cli.policies import share
+from stopwise.cli.progress import progress_bar
 from stopwise.core.errors import InputError
 
 NOT_CERTIFIED = 1
@@ -28,11 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_page_arguments(parser)
 
 
-def share(text: str) -> float:
-    """As in `0.05` or `5%`."""
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
-
-
 def run(args: argparse.Namespace) -> int:
     from stopwise.analysis.tuning.search import STAGES, tune
     from stopwise.report.terminal import print_json
@@ -42,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     if args.out and Path(args.out).resolve() in read:
         raise InputError("--out would overwrite this input", args.out)
     logs = read_inputs(args, keep_text=not args.no_words)
-    with _progress_bar(STAGES) as progress:
+    with progress_bar("Tuning") as show:
         tuning = tune(
             logs,
             max_loss=args.max_loss,
@@ -51,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
             failure_cost_usd=args.failure_cost,
             holdout=args.holdout,
             words=not args.no_words,
-            progress=progress,
+            progress=lambda stage: show(STAGES.index(stage), len(STAGES), stage),
         )
     if tuning.policy is not None and args.out:
         tuning.policy.save(args.out)
@@ -66,16 +61,3 @@ def run(args: argparse.Namespace) -> int:
     else:
         print_tuning(logs, tuning, args.out)
     return NOT_CERTIFIED if tuning.policy is None else 0
-
-
-@contextmanager
-def _progress_bar(stages: Sequence[str]) -> Iterator[Callable[[str], None]]:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TimeElapsedColumn
-
-    columns = "{task.description}", BarColumn(), TimeElapsedColumn()
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
-    ) as bar:
-        task = bar.add_task("Tuning", total=len(stages))
-        yield lambda stage: bar.update(task, description=stage, completed=stages.index(stage), refresh=True)

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from stopwise.core.signals import Signals, Spend
-from stopwise.logs.workers import Workers
+from stopwise.logs.workers import ALL_CORES, Workers
 from stopwise.wire.prices import Prices
 from stopwise.wire.records import Ended, Record, Started
 
@@ -80,7 +80,7 @@ class Logs(Struct, kw_only=True):
     """Runs that were given more than once, and count once."""
     prices: Prices = field(default_factory=Prices)
     """Those that the steps were priced with."""
-    workers: Workers = Workers()
+    workers: Workers = ALL_CORES
     """Those that read the logs. They analyse them too."""
 
     @property

@@ -51,8 +51,8 @@ class Workers(Struct, frozen=True):
         count = min(self.processes or cores(), jobs // JOBS_A_PROCESS)
         return _processes(count) if count > 1 else nullcontext(map)
 
-    def without_helpers(self) -> "Workers":
-        return Workers(1, None, self.watching)
+
+ALL_CORES = Workers()
 
 
 @contextmanager

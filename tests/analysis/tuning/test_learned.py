@@ -35,8 +35,8 @@ def test_later_steps_and_the_label_never_change_an_earlier_score(seed, shared, r
     other = Sample.of([logged(steps[:shared] + other_end, "a", "a", resolved, text=True)])
     rule = learned(words_tell, True)
 
-    assert one.scores(rule)[:shared].tolist() == other.scores(rule)[:shared].tolist()
-    assert one.scores(rule)[shared] != other.scores(rule)[shared]
+    assert one.scores(rule)[0][:shared].tolist() == other.scores(rule)[0][:shared].tolist()
+    assert one.scores(rule)[0][shared] != other.scores(rule)[0][shared]
     assert (Table(one, True).figures[:shared] == Table(other, True).figures[:shared]).all()
 
 
@@ -47,7 +47,7 @@ def test_the_fit_forecasts_what_the_rule_does_live():
     rule = fit.rule()
     log_spent = np.minimum(table.figures[:, FIGURES.index("spend")], rule.log_high_spend)
 
-    assert rule.weigh(*fit.forecasts().T, log_spent) == pytest.approx(sample.scores(rule)[sample.open_at])
+    assert rule.weigh(*fit.forecasts().T, log_spent) == pytest.approx(sample.scores(rule)[0][sample.open_at])
 
 
 @pytest.mark.parametrize(("kind", "text"), [(errors_tell, False), (words_tell, True)])

@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from stopwise.analysis.auditing.rates import Rates
-from stopwise.analysis.headline import known
+from stopwise.analysis.headline import Column, known
 from stopwise.analysis.ledger import Ledger, Names, Totals, before
 
 # Providers cache no less than this, and in blocks, so a smaller shortfall is not a miss.
@@ -28,50 +28,47 @@ class Caching(Struct, frozen=True):
     misses: list[Miss]
 
 
-class CacheTally:
-    def __init__(self) -> None:
-        self._measured = False
-        self._saved = 0.0
-        self._misses = Totals()
+def totals(ledger: Ledger, rates: Rates) -> Totals:
+    sent, read = ledger["usage.input_tokens"], ledger["usage.cache_read_tokens"]
+    saved = read * (rates.fresh - rates.read) - (sent - read) * (rates.uncached - rates.fresh)
+    saved_usd = np.where(rates.listed, saved, np.nan)[_touched(ledger)].sum()
+    return Totals(saved_usd=saved_usd, measured_steps=(ledger["usage.estimated"] == 0).sum())
 
-    def add(self, ledger: Ledger, rates: Rates) -> None:
-        measured = ledger["usage.estimated"] == 0
-        self._measured |= bool(measured.any())
-        sent, read = ledger["usage.input_tokens"], ledger["usage.cache_read_tokens"]
-        touched = read + ledger["usage.cache_write_tokens"] > 0
-        saved = read * (rates.fresh - rates.read) - (sent - read) * (rates.uncached - rates.fresh)
-        self._saved += np.where(rates.listed, saved, np.nan)[touched].sum()
 
-        # Where the history is rewritten, it is unknown how much of the input stayed the same.
-        extends = ledger.appends & ~ledger.fresh & (sent >= before(sent)) & measured & before(measured)
-        missed = np.where(extends & (before(sent) - read >= LEAST_CACHED_TOKENS), before(sent) - read, 0)
-        never = ((np.bincount(ledger.agent, touched) == 0) & (np.bincount(ledger.agent, missed) > 0))[
-            ledger.agent
-        ]
-        loss = missed * (rates.uncached - rates.read)
-        # To start caching is to start paying the premium on what each step adds.
-        loss -= never * (sent - missed) * (rates.write - rates.fresh)
-        causes = {
-            "never_cached": never,
-            "model_changed": ledger.models.numbers != before(ledger.models.numbers),
-            "pause": ledger["ended_at"] - before(ledger["ended_at"]) > CACHE_SECONDS,
-            "broken": read <= before(read) - LEAST_CACHED_TOKENS,
-            "behind": extends,
-        }
-        first_that_holds = Names(causes).taken(np.argmax([*causes.values()], axis=0))
-        self._misses.add(
-            first_that_holds, missed > 0, missed, np.where(rates.listed | (missed == 0), loss, np.nan)
-        )
+def misses(ledger: Ledger, rates: Rates) -> Totals:
+    sent, read = ledger["usage.input_tokens"], ledger["usage.cache_read_tokens"]
+    measured, touched = ledger["usage.estimated"] == 0, _touched(ledger)
+    # Where the history is rewritten, it is unknown how much of the input stayed the same.
+    extends = ledger.appends & ~ledger.fresh & (sent >= before(sent)) & measured & before(measured)
+    missed = np.where(extends & (before(sent) - read >= LEAST_CACHED_TOKENS), before(sent) - read, 0)
+    never = ((np.bincount(ledger.agent, touched) == 0) & (np.bincount(ledger.agent, missed) > 0))[
+        ledger.agent
+    ]
+    loss = missed * (rates.uncached - rates.read)
+    # To start caching is to start paying the premium on what each step adds.
+    loss -= never * (sent - missed) * (rates.write - rates.fresh)
+    causes = {
+        "never_cached": never,
+        "model_changed": ledger.models.numbers != before(ledger.models.numbers),
+        "pause": ledger["ended_at"] - before(ledger["ended_at"]) > CACHE_SECONDS,
+        "broken": read <= before(read) - LEAST_CACHED_TOKENS,
+        "behind": extends,
+    }
+    first_that_holds = Names(causes).taken(np.argmax([*causes.values()], axis=0))
+    return first_that_holds.totals(missed > 0, missed, np.where(rates.listed | (missed == 0), loss, np.nan))
 
-    def result(self) -> Caching | None:
-        """`None` where no call reported its usage, since nothing is then known of the cache."""
-        misses = [
-            Miss(str(cause), int(steps), int(tokens), known(np.maximum(cost, 0)))
-            for cause, (steps, tokens, cost) in self._misses.items()
-            if steps
-        ]
-        return (
-            Caching(known(self._saved), sorted(misses, key=lambda miss: -miss.tokens))
-            if self._measured
-            else None
-        )
+
+def _touched(ledger: Ledger) -> Column:
+    return ledger["usage.cache_read_tokens"] + ledger["usage.cache_write_tokens"] > 0
+
+
+def cache_use(cache: Totals, by_cause: Totals) -> Caching | None:
+    """`None` where no call reported its usage, since nothing is then known of the cache."""
+    if not cache.get("measured_steps"):
+        return None
+    found = [
+        Miss(str(cause), int(steps), int(tokens), known(np.maximum(cost, 0)))
+        for cause, (steps, tokens, cost) in by_cause.items()
+        if steps
+    ]
+    return Caching(known(cache["saved_usd"]), sorted(found, key=lambda miss: -miss.tokens))

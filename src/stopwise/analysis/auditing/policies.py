@@ -1,6 +1,8 @@
 """Replays a few plain policies over the audited runs, to find the loops and the worth of a cap."""
 
 from collections.abc import Sequence
+from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, structs
@@ -8,7 +10,7 @@ from msgspec import Struct, structs
 from stopwise.analysis.breakdown import Tried
 from stopwise.analysis.headline import Column, Result, Runs
 from stopwise.analysis.loss import Evidence, evidence
-from stopwise.analysis.sweep import FINISHES, Sweep, sweep
+from stopwise.analysis.sweep import FINISHES, Sweep
 from stopwise.core.policy import DEFAULT_RULES, PolicyData
 from stopwise.core.rule import AnyOf
 from stopwise.core.rules import LongWait, MaxCost, MaxSteps, MaxTokens
@@ -39,40 +41,51 @@ class Trials(Struct, frozen=True, kw_only=True):
     loops: list[Loop]
 
 
-def try_policies(logged: Sequence[LoggedRun], runs: Runs) -> Trials:
-    known = evidence(logged)
-    needed = known.needed[known.resolved] if known.resolved.any() else known.needed
-    p95 = max(int(np.percentile(needed, 95, method="inverted_cdf")), 1)
-    named: dict[tuple[str, str, int | None], PolicyData] = {
-        (DEFAULT, "", None): PolicyData(),
-        **{
-            (f"{cap}-step cap", f"--max-steps {cap}", cap): PolicyData(MaxSteps(cap))
-            for cap in _caps(known.needed, p95)
-        },
-        **_spend_caps(runs),
-    }
-    swept = sweep(logged, [*named.values(), PolicyData(AnyOf.of(*_LOOP_RULES))])
-    policies = [
-        tried(name, runs, swept, known, row, flags=flags, max_steps=cap)
-        for row, (name, flags, cap) in enumerate(named)
-    ]
-    loops = [
-        Loop(
-            run_id=logged[index].run_id,
-            rule=rule,
-            step=int(swept.stopped_after[-1, index]),
-            steps=logged[index].spent.steps,
-            spend_after=float(swept.saved[-1, index]),
-            result=Result(runs.result[index]).key,
+class _Named(NamedTuple):
+    name: str
+    flags: str
+    policy: PolicyData
+    max_steps: int | None = None
+
+
+class PlainPolicies:
+    """The default policy, caps that suit these runs and, last, the loop rules alone."""
+
+    def __init__(self, logged: Sequence[LoggedRun], runs: Runs) -> None:
+        self._logged, self._runs = logged, runs
+        known = self._known = evidence(logged)
+        needed = known.needed[known.resolved] if known.resolved.any() else known.needed
+        self._p95 = max(int(np.percentile(needed, 95, method="inverted_cdf")), 1)
+        self._named = [
+            _Named(DEFAULT, "", PolicyData()),
+            *_step_caps(known.needed, self._p95),
+            *_spend_caps(runs),
+        ]
+        self.policies = [*(each.policy for each in self._named), PolicyData(AnyOf.of(*_LOOP_RULES))]
+
+    def trials(self, swept: Sweep) -> Trials:
+        policies = [
+            tried(each.name, self._runs, swept, self._known, row, flags=each.flags, max_steps=each.max_steps)
+            for row, each in enumerate(self._named)
+        ]
+        loop_rules = {rule.name for rule in _LOOP_RULES}
+        loops = [
+            Loop(
+                run_id=self._logged[index].run_id,
+                rule=rule,
+                step=int(swept.stopped_after[-1, index]),
+                steps=self._logged[index].spent.steps,
+                spend_after=float(swept.saved[-1, index]),
+                result=Result(self._runs.result[index]).key,
+            )
+            for index in np.flatnonzero(swept.stopped_after[-1] != FINISHES).tolist()
+            if (rule := swept.rule(-1, index) or "") in loop_rules
+        ]
+        return Trials(
+            policies=policies,
+            tail=next(policy for policy in policies if policy.max_steps == self._p95),
+            loops=sorted(loops, key=lambda loop: -loop.spend_after),
         )
-        for index in np.flatnonzero(swept.stopped_after[-1] != FINISHES).tolist()
-        if (rule := swept.rule(-1, index) or "") in {rule.name for rule in _LOOP_RULES}
-    ]
-    return Trials(
-        policies=policies,
-        tail=next(policy for policy in policies if policy.max_steps == p95),
-        loops=sorted(loops, key=lambda loop: -loop.spend_after),
-    )
 
 
 def tried(
@@ -87,17 +100,9 @@ def tried(
 ) -> Tried:
     stopped_after = swept.stopped_after[row]
     lost, stopped = known.lost(stopped_after), stopped_after != FINISHES
-    left, unknown = swept.spend - swept.saved[row], np.full(len(lost), np.nan)
-    after = structs.replace(
-        runs,
-        result=np.where(lost, Result.UNRESOLVED, runs.result).astype(np.int8),
-        cost_usd=left if swept.unit == "usd" else unknown,
-        tokens=unknown if swept.unit == "usd" else left,
-    )
-    failed, open_ended = (
-        runs.result == Result.UNRESOLVED,
-        ~known.resolved & (runs.result != Result.UNRESOLVED),
-    )
+    after = runs.under_policy(lost, swept.saved_usd[row], swept.saved_tokens[row])
+    failed = runs.result == Result.UNRESOLVED
+    open_ended = ~known.resolved & ~failed
     endings = {
         "resolved": known.resolved & ~lost,
         "lost": lost,
@@ -110,7 +115,7 @@ def tried(
     return Tried(
         **structs.asdict(after.headline()),
         name=name,
-        saved_share=float(swept.saved[row].sum() / (swept.spend.sum() or 1)),
+        saved_share=float(swept.saved_share[row]),
         lost_share=None if lost_share is None else float(lost_share),
         endings={ending: int(which.sum()) for ending, which in endings.items()},
         max_steps=max_steps,
@@ -118,23 +123,23 @@ def tried(
     )
 
 
-def _caps(lengths: Column, p95: int) -> list[int]:
+def _step_caps(lengths: Column, p95: int) -> list[_Named]:
     """Close together where most runs end, and on to the longest run, where a cap changes nothing."""
     longest = max(int(lengths.max()), 1)
     caps = np.arange(1, longest + 1)
     if longest > MOST_STEP_CAPS:
         caps = np.geomspace(max(np.percentile(lengths, 10), 1), longest, MOST_STEP_CAPS).round()
-    return sorted({*caps.astype(int).tolist(), p95})
+    whole = sorted({*caps.astype(int).tolist(), p95})
+    return [_Named(f"{cap}-step cap", f"--max-steps {cap}", PolicyData(MaxSteps(cap)), cap) for cap in whole]
 
 
-def _spend_caps(runs: Runs) -> dict[tuple[str, str, int | None], PolicyData]:
-    spends = np.percentile(runs.spend, SPEND_CAP_PERCENTILES)
-    caps = sorted({float(f"{spend:.2g}") for spend in spends if spend > 0})
+def _spend_caps(runs: Runs) -> list[_Named]:
+    caps = {float(f"{spend:.2g}") for spend in np.percentile(runs.spend, SPEND_CAP_PERCENTILES) if spend > 0}
     if runs.unit == "usd":
-        texts = {np.format_float_positional(cap, min_digits=2): cap for cap in caps}
-        return {
-            (f"${text} cap", f"--max-cost {text}", None): PolicyData(MaxCost(cap))
-            for text, cap in texts.items()
-        }
-    whole = [int(np.ceil(cap)) for cap in caps]
-    return {(f"{cap:,}-token cap", f"--max-tokens {cap}", None): PolicyData(MaxTokens(cap)) for cap in whole}
+        texts = {cap: np.format_float_positional(cap, min_digits=2) for cap in sorted(caps)}
+        return [
+            _Named(f"${text} cap", f"--max-cost {text}", PolicyData(MaxCost(cap)))
+            for cap, text in texts.items()
+        ]
+    whole = sorted(set(map(ceil, caps)))
+    return [_Named(f"{cap:,}-token cap", f"--max-tokens {cap}", PolicyData(MaxTokens(cap))) for cap in whole]

@@ -22,30 +22,22 @@ class ToolCost(Struct, frozen=True):
     """The part of `spend` that went on lines or chunks which were in the context already."""
 
 
-class ToolTally:
-    def __init__(self) -> None:
-        self._totals = Totals()
+def totals(ledger: Ledger, rates: Rates) -> Totals:
+    calls = ledger.calls
+    spend = calls.tokens * _spend_per_token(ledger, rates, calls.tokens_by_step)[calls.step]
+    chunks = calls["chunks"]
+    seen = divide(chunks - calls["new_chunks"], chunks) * ledger.appends[calls.step]
+    return calls.tools.totals(None, calls["error"], calls.tokens, spend, spend * seen)
 
-    def add(self, ledger: Ledger, rates: Rates) -> None:
-        calls = ledger.calls
-        spend = calls.tokens * _spend_per_token(ledger, rates, calls.tokens_by_step)[calls.step]
-        seen = divide(calls["chunks"] - calls["new_chunks"], calls["chunks"]) * ledger.appends[calls.step]
-        self._totals.add(calls.tools, None, calls["error"], calls.tokens, spend, spend * seen)
 
-    def result(self, whole: float) -> list[ToolCost]:
-        tools = [
-            ToolCost(
-                str(tool),
-                int(calls),
-                int(errors),
-                int(tokens),
-                float(spend),
-                ratio(spend, whole),
-                float(seen),
-            )
-            for tool, (calls, errors, tokens, spend, seen) in self._totals.items()
-        ]
-        return sorted(tools, key=lambda tool: -tool.spend)
+def tool_costs(by_tool: Totals, whole: float) -> list[ToolCost]:
+    tools = [
+        ToolCost(
+            str(tool), int(calls), int(errors), int(tokens), float(spend), ratio(spend, whole), float(seen)
+        )
+        for tool, (calls, errors, tokens, spend, seen) in by_tool.items()
+    ]
+    return sorted(tools, key=lambda tool: -tool.spend)
 
 
 def _spend_per_token(ledger: Ledger, rates: Rates, results: Column) -> Column:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from msgspec import structs
 
 from stopwise.analysis.headline import Column, Result, Runs, ratio
 from stopwise.analysis.loss import Evidence, evidence
@@ -11,7 +10,7 @@ from stopwise.analysis.replaying.drift import Drift
 from stopwise.analysis.replaying.intervals import CONFIDENCE, lost_interval, saved_intervals
 from stopwise.analysis.replaying.result import Replay, Replayed, Stops
 from stopwise.analysis.replaying.routing_plan import routing_plan
-from stopwise.analysis.sweep import FINISHES, Sweep, savings, sweep
+from stopwise.analysis.sweep import FINISHES, Sweep, sweep
 from stopwise.core.errors import InputError
 from stopwise.core.policy import PolicyData
 from stopwise.core.routing import Router
@@ -32,9 +31,11 @@ def replay(
             "no run has a label, so none is left to replay" if logs.runs else "there are no runs"
         )
     listed = list(named.values())
-    swept, known, logged = sweep(runs, listed), evidence(runs), Runs.of(runs)
-    saved_tokens = savings(runs, listed, swept.stopped_after, "tokens")[1]
-    intervals, drift = saved_intervals(logged.task, swept.spend, swept.saved), Drift(runs, known)
+    swept, known, logged = sweep(runs, listed, logs.workers), evidence(runs), Runs.of(runs)
+    intervals, drift = (
+        saved_intervals(logged.task, swept.spend, swept.saved),
+        Drift(runs, known, logs.workers),
+    )
 
     saved_shares, replayed = swept.saved_share, []
     for row, (name, policy) in enumerate(named.items()):
@@ -45,12 +46,7 @@ def replay(
             lost_share, maybe_lost = float(share), lost | known.stopped_short(after) & known.unknown
             at_most = _weighted_share(maybe_lost, known.resolved | maybe_lost, known)
             interval = lost_interval(logged.task, known.weight * known.resolved, lost_share)
-        under_policy = structs.replace(
-            logged,
-            result=np.where(lost, Result.UNRESOLVED, logged.result),
-            cost_usd=logged.cost_usd - saved if swept.unit == "usd" else logged.cost_usd,
-            tokens=logged.tokens - saved_tokens[row],
-        )
+        under_policy = logged.under_policy(lost, swept.saved_usd[row], swept.saved_tokens[row])
         replayed.append(
             Replayed(
                 name=name,
@@ -67,7 +63,6 @@ def replay(
                 stops=Stops(runs, swept, row, lost),
             )
         )
-    with_stops = zip(named, listed, swept.stopped_after, strict=True)
     return Replay(
         runs=len(runs),
         steps=sum(len(run.steps) for run in runs),
@@ -83,7 +78,7 @@ def replay(
         confidence=CONFIDENCE,
         as_logged=logged.headline(),
         policies=replayed,
-        routing=routing_plan(runs, router, logs.prices.cost, with_stops) if router else None,
+        routing=routing_plan(runs, router, logs.prices.cost, named, logs.workers) if router else None,
         faults=swept.faults,
     )
 

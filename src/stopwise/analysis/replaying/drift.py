@@ -8,8 +8,10 @@ from msgspec import Struct
 
 from stopwise.analysis.clauses import Ints
 from stopwise.analysis.loss import Evidence
+from stopwise.analysis.shares import by_shares
 from stopwise.core.certificate import Certificate
 from stopwise.logs.run import LoggedRun
+from stopwise.logs.workers import Workers
 
 
 class Standing(Struct, frozen=True, kw_only=True):
@@ -27,8 +29,8 @@ class Standing(Struct, frozen=True, kw_only=True):
 
 
 class Drift:
-    def __init__(self, runs: Sequence[LoggedRun], known: Evidence) -> None:
-        self.runs, self.known = runs, known
+    def __init__(self, runs: Sequence[LoggedRun], known: Evidence, workers: Workers) -> None:
+        self.runs, self.known, self._workers = runs, known, workers
 
     def standing(self, certificate: Certificate, stopped_after: Ints) -> Standing:
         """By the same count as in tuning."""
@@ -67,11 +69,15 @@ class Drift:
 
     @cached_property
     def _names(self) -> tuple[set[str], set[str]]:
-        return models_and_tools(self.runs)
+        return models_and_tools(self.runs, self._workers)
 
 
-def models_and_tools(runs: Sequence[LoggedRun]) -> tuple[set[str], set[str]]:
+def models_and_tools(runs: Sequence[LoggedRun], workers: Workers) -> tuple[set[str], set[str]]:
     """Those that a certificate names, and that newer logs are compared by."""
+    models, tools = zip(*by_shares(_models_and_tools, runs, workers), strict=True)
+    return set().union(*models), set().union(*tools)
+
+
+def _models_and_tools(runs: Sequence[LoggedRun]) -> tuple[set[str], set[str]]:
     steps = [step for run in runs for agent in run.family() for step in agent.steps]
-    models = {step.model for step in steps if step.model}
-    return models, {call.tool for step in steps for call in step.calls}
+    return {step.model for step in steps if step.model}, {call.tool for step in steps for call in step.calls}

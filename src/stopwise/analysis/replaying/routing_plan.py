@@ -1,15 +1,16 @@
 """What past runs would have cost under a router, if each model had taken the very steps in the log."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial, reduce
 
 import numpy as np
 from msgspec import Struct, structs
 
-from stopwise.analysis.clauses import Ints
 from stopwise.analysis.headline import known
 from stopwise.analysis.playback import decisions, records_of
-from stopwise.analysis.sweep import FINISHES
+from stopwise.analysis.shares import by_shares
+from stopwise.analysis.sweep import FINISHES, Sweep, able_to_run
 from stopwise.core.decision import CONTINUE, Decision
 from stopwise.core.errors import InputError
 from stopwise.core.events import Event, HumanTurn
@@ -19,6 +20,7 @@ from stopwise.core.routing import Route, Router, Routing, without_cache
 from stopwise.core.signals import Signals
 from stopwise.core.tracker import Pricer
 from stopwise.logs.run import LoggedRun
+from stopwise.logs.workers import Workers
 
 
 class Routed(Struct, kw_only=True):
@@ -34,6 +36,17 @@ class Routed(Struct, kw_only=True):
     misjudged_steps: int = 0
     """Those that went to the cheap model, and turned out to be of a phase that should not."""
 
+    def __add__(self, other: "Routed") -> "Routed":
+        sums = "cost_usd", "switches", "redone_answers", "misjudged_steps"
+        return structs.replace(
+            self,
+            **{name: getattr(self, name) + getattr(other, name) for name in sums},
+            calls_by_model=dict(Counter(self.calls_by_model) + Counter(other.calls_by_model)),
+            calls_by_reason=dict(
+                (Counter(self.calls_by_reason) + Counter(other.calls_by_reason)).most_common()
+            ),
+        )
+
 
 class RoutingPlan(Struct, frozen=True, kw_only=True):
     cheap: str
@@ -47,16 +60,15 @@ class RoutingPlan(Struct, frozen=True, kw_only=True):
 
 
 def routing_plan(
-    runs: Sequence[LoggedRun], router: Router, price: Pricer, policies: Iterable[tuple[str, PolicyData, Ints]]
+    runs: Sequence[LoggedRun],
+    router: Router,
+    price: Pricer,
+    policies: Mapping[str, PolicyData],
+    workers: Workers,
 ) -> RoutingPlan:
-    """Each policy comes with its name and with where it stops each run."""
-    finishes = [FINISHES] * len(runs)
-    strong_only = _routed(runs, structs.replace(router, cheap_phases=(), rule=None), price, None, finishes)
-    alone = _routed(runs, router, price, None, finishes)
-    together = [
-        structs.replace(_routed(runs, router, price, policy, after.tolist()), policy=name)
-        for name, policy, after in policies
-    ]
+    workers = able_to_run(workers, policies.values(), router, router.rule)
+    shares = by_shares(partial(_each_way, router, price, policies), runs, workers)
+    strong_only, alone, *together = (reduce(Routed.__add__, way) for way in zip(*shares, strict=True))
     logged = known(np.array([run.spent.cost_usd for run in runs], dtype=float).sum())
     whole = strong_only.cost_usd if logged is None else logged
     for routed in strong_only, alone, *together:
@@ -69,6 +81,21 @@ def routing_plan(
         alone=alone,
         with_policies=together,
     )
+
+
+def _each_way(
+    router: Router, price: Pricer, policies: Mapping[str, PolicyData], runs: Sequence[LoggedRun]
+) -> list[Routed]:
+    """With the strong model only, with the router alone, and with the router under each policy."""
+    finishes, stops = [FINISHES] * len(runs), Sweep.of([*policies.values()], runs).stopped_after.tolist()
+    return [
+        _routed(runs, structs.replace(router, cheap_phases=(), rule=None), price, None, finishes),
+        _routed(runs, router, price, None, finishes),
+        *(
+            structs.replace(_routed(runs, router, price, policy, after), policy=name)
+            for (name, policy), after in zip(policies.items(), stops, strict=True)
+        ),
+    ]
 
 
 def _routed(

@@ -1,6 +1,6 @@
 """The rules that tuning chooses among. Each has one limit left open, which certification sets."""
 
-from collections.abc import Iterator
+from itertools import product
 from math import ceil, floor, log10
 
 import numpy as np
@@ -61,18 +61,17 @@ class Candidate(Struct, frozen=True, kw_only=True):
 
     def scored_on(self, sample: Sample) -> "Candidate":
         """With the rules' own scores on the runs that have a weight here. The other runs keep theirs."""
-        fresh = structs.replace(self, scores=_scores(self.rule, sample))
+        (fresh,) = _candidates(sample, [(self.name, self.rule)])
         for rule, join in (self.only_if, Candidate.and_when), (self.also, Candidate.or_when):
             if rule is not None:
-                fresh = join(fresh, Candidate(name="", rule=rule, scores=sample.scores(rule)), rule.limit)
-        return structs.replace(
-            self, scores=np.where(sample.weight[sample.run_at] > 0, fresh.scores, self.scores)
-        )
+                fresh = join(fresh, Candidate(name="", rule=rule, scores=sample.scores(rule)[0]), rule.limit)
+        return structs.replace(self, scores=np.where(sample.counted_at, fresh.scores, self.scores))
 
 
 def cap(sample: Sample, measure: Measure) -> Candidate:
     rule = rules.SoftCap(limit=1.0 if measure == "cost_usd" else 1, measure=measure)
-    return Candidate(name=CAP_NAMES[measure], rule=rule, scores=sample.scores(rule))
+    scores = np.where(sample.counted_at, sample.so_far[measure], -np.inf)
+    return Candidate(name=CAP_NAMES[measure], rule=rule, scores=scores)
 
 
 def caps(sample: Sample) -> list[Candidate]:
@@ -80,30 +79,26 @@ def caps(sample: Sample) -> list[Candidate]:
     return [cap(sample, measure) for measure in CAP_NAMES if measure != "cost_usd" or sample.unit == "usd"]
 
 
-def loop_rules(sample: Sample) -> Iterator[Candidate]:
-    for name, rule in {
-        "repeats": rules.Repeat(patience=0),
-        "repeated errors": rules.RepeatedError(patience=0),
-        "repeated errors of any call": rules.RepeatedError(patience=0, any_arguments=True),
-        "repeated results": rules.RepeatedResult(patience=0),
-        "repeated text": rules.RepeatedText(patience=0),
-        "cycles": rules.Cycle(patience=0),
-    }.items():
-        yield Candidate(name=name, rule=rule, scores=sample.scores(rule))
+def watchers(sample: Sample) -> list[Candidate]:
+    """The loop rules, and stagnation at several settings."""
+    named: list[tuple[str, Rule]] = [
+        ("repeats", rules.Repeat(patience=0)),
+        ("repeated errors", rules.RepeatedError(patience=0)),
+        ("repeated errors of any call", rules.RepeatedError(patience=0, any_arguments=True)),
+        ("repeated results", rules.RepeatedResult(patience=0)),
+        ("repeated text", rules.RepeatedText(patience=0)),
+        ("cycles", rules.Cycle(patience=0)),
+    ]
+    for threshold, window, count_empty in product(STAGNATION_THRESHOLDS, STAGNATION_WINDOWS, (False, True)):
+        rule = rules.Stagnation(threshold=threshold, window=window, count_empty=count_empty, patience=0)
+        named.append((STAGNATION, rule))
+    return _candidates(sample, named)
 
 
-def stagnation_rules(sample: Sample) -> Iterator[Candidate]:
-    for threshold in STAGNATION_THRESHOLDS:
-        for window in STAGNATION_WINDOWS:
-            for count_empty in (False, True):
-                rule = rules.Stagnation(
-                    threshold=threshold, window=window, count_empty=count_empty, patience=0
-                )
-                yield Candidate(name=STAGNATION, rule=rule, scores=_scores(rule, sample))
-
-
-def _scores(rule: Rule, sample: Sample) -> Floats:
-    scores = sample.scores(rule)
-    if isinstance(rule, rules.Stagnation):
-        scores[scores == rule.window] = np.inf  # no limit is above the window
-    return scores
+def _candidates(sample: Sample, named: list[tuple[str, Rule]]) -> list[Candidate]:
+    found = []
+    for (name, rule), scores in zip(named, sample.scores(*(rule for _, rule in named)), strict=True):
+        if isinstance(rule, rules.Stagnation):
+            scores[scores == rule.window] = np.inf  # no limit is above the window
+        found.append(Candidate(name=name, rule=rule, scores=scores))
+    return found

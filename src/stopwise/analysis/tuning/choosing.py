@@ -53,7 +53,7 @@ def rank(sample: Sample, learned: Iterable[Candidate], max_loss: float, aftermat
 
     spend_cap, *other_caps = candidates.caps(sample)
     ranked = [judge(spend_cap, 0), *map(judge, other_caps)]
-    watchers = [*map(judge, candidates.loop_rules(sample)), *map(judge, candidates.stagnation_rules(sample))]
+    watchers = [*map(judge, candidates.watchers(sample))]
     ranked += watchers
     watcher = max(watchers, key=lambda judged: judged.merit).candidate
     (harmless,) = sample.highest_kept(watcher.scores, [0])

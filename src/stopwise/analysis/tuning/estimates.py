@@ -4,9 +4,8 @@ import numpy as np
 
 from stopwise.analysis.bound import thinned
 from stopwise.analysis.clauses import Ints
-from stopwise.analysis.headline import Headline, headline
+from stopwise.analysis.headline import Headline, Runs
 from stopwise.analysis.replaying.intervals import lost_interval, saved_intervals
-from stopwise.analysis.sweep import FINISHES
 from stopwise.analysis.tuning.aftermath import Aftermath
 from stopwise.analysis.tuning.candidates import Candidate
 from stopwise.analysis.tuning.result import Point
@@ -21,14 +20,14 @@ class Estimates:
         self.sample, self.aftermath = sample, aftermath
         # A headline has no weights, so it is taken over runs that all had the same chance.
         self._alike = np.flatnonzero(thinned(sample.runs, sample.known))
+        self._alike_runs = Runs.of([sample.runs[index] for index in self._alike.tolist()])
 
     def headline(self, stops: Ints | None = None) -> Headline:
-        after = (
-            None
-            if stops is None
-            else [None if step == FINISHES else step for step in stops[self._alike].tolist()]
-        )
-        return headline([self.sample.runs[index] for index in self._alike.tolist()], after)
+        sample, runs = self.sample, self._alike_runs
+        if stops is not None:
+            changes = sample.known.lost(stops), sample.saved(stops, "cost_usd"), sample.saved(stops, "tokens")
+            runs = runs.under_policy(*(each[self._alike] for each in changes))
+        return runs.headline()
 
     def point(self, candidate: Candidate, limit: float, stops: Ints) -> Point:
         sample, rule = self.sample, candidate.rule

@@ -5,9 +5,8 @@ from typing import Any
 from msgspec import Struct, structs
 
 from stopwise.analysis.auditing.result import Audit
-from stopwise.analysis.headline import Headline
+from stopwise.analysis.headline import Headline, SpendUnit
 from stopwise.analysis.replaying.intervals import Interval
-from stopwise.analysis.sweep import SpendUnit
 from stopwise.live.policy import Policy
 
 

@@ -1,20 +1,25 @@
 """The runs that tuning draws on, as arrays, and what a limit on any score would do to them."""
 
 from collections.abc import Sequence
+from functools import partial
 from operator import attrgetter
-from typing import Self
+from typing import Self, get_args
 
 import numpy as np
 from msgspec import Struct, structs
 
 from stopwise.analysis.clauses import Flags, Floats, Ints
+from stopwise.analysis.headline import Runs, SpendUnit
 from stopwise.analysis.loss import Evidence, evidence
-from stopwise.analysis.sweep import FINISHES, SpendUnit
+from stopwise.analysis.shares import by_shares
+from stopwise.analysis.sweep import FINISHES
 from stopwise.core.rule import Rule
 from stopwise.core.rules.soft_cap import Measure
 from stopwise.logs.run import LoggedRun
+from stopwise.logs.workers import ALL_CORES, Workers
 
 FEW_RESOLVED = 10
+_MEASURES: tuple[Measure, ...] = get_args(Measure)
 
 
 class Sample(Struct, frozen=True, kw_only=True):
@@ -24,39 +29,50 @@ class Sample(Struct, frozen=True, kw_only=True):
     known: Evidence
     unit: SpendUnit
     task: Ints
-    spend: Floats
+    logged: Runs
     starts: Ints
     """Where each run's steps begin."""
     run_at: Ints
     step_at: Ints
-    left_at: Floats
-    """What the run spent after this step."""
+    so_far: dict[Measure, Floats]
+    """What the run had used after this step."""
     open_at: Flags
     """The run went on after this step, so a stop here changes something."""
+    has_text: bool
+    workers: Workers
 
     @classmethod
-    def of(cls, runs: Sequence[LoggedRun]) -> Self:
+    def of(cls, runs: Sequence[LoggedRun], workers: Workers = ALL_CORES) -> Self:
         """Every run must have a step."""
         costs = [run.spent.cost_usd for run in runs]
         unit: SpendUnit = "usd" if any(costs) and None not in costs else "tokens"
-        spent = attrgetter("cost_usd" if unit == "usd" else "tokens")
-        spend = np.array([spent(run.spent) for run in runs], dtype=float)
-        so_far = np.array([spent(step) for run in runs for step in run.steps], dtype=float)
+        totals, has_text = zip(*by_shares(_totals, runs, workers), strict=True)
+        so_far = dict(zip(_MEASURES, np.hstack(totals), strict=True))
         lengths = np.array([len(run.steps) for run in runs])
         run_at = np.repeat(np.arange(len(runs)), lengths)
-        open_at = np.append(run_at[1:] == run_at[:-1], False)
         return cls(
             runs=runs,
             known=evidence(runs),
             unit=unit,
             task=np.unique([run.task_id for run in runs], return_inverse=True)[1],
-            spend=spend,
+            logged=Runs.of(runs),
             starts=np.cumsum(lengths) - lengths,
             run_at=run_at,
-            step_at=np.array([step.steps for run in runs for step in run.steps]),
-            left_at=(spend[run_at] - so_far) * open_at,
-            open_at=open_at,
+            step_at=so_far["steps"].astype(int),
+            so_far=so_far,
+            open_at=np.append(run_at[1:] == run_at[:-1], False),
+            has_text=all(has_text),
+            workers=workers,
         )
+
+    @property
+    def spend(self) -> Floats:
+        return self.logged.cost_usd if self.unit == "usd" else self.logged.tokens
+
+    def left_after(self, places: Ints | Flags, measure: Measure) -> Floats:
+        """What the runs went on to spend after these steps."""
+        left: Floats = getattr(self.logged, measure)[self.run_at[places]] - self.so_far[measure][places]
+        return left
 
     @property
     def measure(self) -> Measure:
@@ -76,24 +92,24 @@ class Sample(Struct, frozen=True, kw_only=True):
         return self.resolved_runs < FEW_RESOLVED
 
     @property
-    def fitted_at(self) -> Flags:
-        """The steps that a model can learn from."""
-        return self.open_at & (self.weight > 0)[self.run_at]
+    def counted_at(self) -> Flags:
+        return (self.weight > 0).take(self.run_at)
 
     @property
-    def has_text(self) -> bool:
-        return all(step.content is not None for run in self.runs for step in run.steps)
+    def fitted_at(self) -> Flags:
+        """The steps that a model can learn from."""
+        return self.open_at & self.counted_at
 
     def reweighted(self, factor: Floats | Flags) -> Self:
         """With a factor of 0, a run counts for nothing."""
         return structs.replace(self, known=structs.replace(self.known, weight=self.weight * factor))
 
-    def scores(self, rule: Rule) -> Floats:
-        """Runs of no weight are not scored."""
-        scores = np.full(len(self.step_at), -np.inf)
-        for index in np.flatnonzero(self.weight).tolist():
-            steps, start = self.runs[index].steps, self.starts[index]
-            scores[start : start + len(steps)] = rule.scores(steps)
+    def scores(self, *rules: Rule) -> Floats:
+        """A row for each rule, from one pass. Runs of no weight are not scored."""
+        scored = [self.runs[index] for index in np.flatnonzero(self.weight).tolist()]
+        scores = np.full((len(rules), len(self.step_at)), -np.inf)
+        if scored:
+            scores[:, self.counted_at] = np.hstack(by_shares(partial(_scores, rules), scored, self.workers))
         return scores
 
     def peaks(self, scores: Floats) -> Floats:
@@ -109,9 +125,12 @@ class Sample(Struct, frozen=True, kw_only=True):
         )
         return np.where(first == never, FINISHES, first)
 
-    def saved(self, stops: Ints) -> Floats:
+    def saved(self, stops: Ints, measure: Measure | None = None) -> Floats:
         """For each run."""
-        return np.add.reduceat(self.left_at * (self.step_at == stops[self.run_at]), self.starts)
+        places = np.flatnonzero((self.step_at == stops[self.run_at]) & self.open_at)
+        saved = np.zeros(len(stops))
+        saved[self.run_at[places]] = self.left_after(places, measure or self.measure)
+        return saved
 
     def share_of_spend(self, amounts: Floats) -> float:
         return float(amounts @ self.weight / (self.spend @ self.weight or 1))
@@ -132,3 +151,13 @@ class Sample(Struct, frozen=True, kw_only=True):
         lost = np.cumsum(weight[order]) / weight.sum()
         first_kept = np.searchsorted(lost[:-1], np.add(shares, 1e-9))
         return peaks[order][first_kept]
+
+
+def _totals(runs: Sequence[LoggedRun]) -> tuple[Floats, bool]:
+    steps = [step for run in runs for step in run.steps]
+    totals = np.array([list(map(attrgetter(measure), steps)) for measure in _MEASURES], dtype=float)
+    return totals, all(step.content is not None for step in steps)
+
+
+def _scores(rules: Sequence[Rule], runs: Sequence[LoggedRun]) -> Floats:
+    return np.hstack([np.array([rule.scores(run.steps) for rule in rules], dtype=float) for run in runs])

@@ -7,7 +7,6 @@ from msgspec import structs
 
 from stopwise.analysis import bound
 from stopwise.analysis.auditing import audit
-from stopwise.analysis.headline import headline
 from stopwise.analysis.playback import was_stopped
 from stopwise.analysis.replaying.drift import models_and_tools
 from stopwise.analysis.tuning import candidates
@@ -54,7 +53,7 @@ def tune(
     logged = [run for run in logs.runs if run.steps]
     if not logged:
         raise InputError("there are no runs to tune on")
-    sample = Sample.of([run for run in logged if not run.unlabelled] or logged)
+    sample = Sample.of([run for run in logged if not run.unlabelled] or logged, logs.workers)
     if failure_cost_usd and sample.unit != "usd":
         raise InputError("a cost of failure is in dollars, but these runs are not all priced; pass --price")
     witnesses = bound.witnesses(sample.runs, sample.known, seed)
@@ -66,7 +65,7 @@ def tune(
         runs=int(np.count_nonzero(sample.weight)),
         tasks=tasks,
         resolved_tasks=len(witnesses),
-        present=headline(sample.runs),
+        present=sample.logged.headline(),
         retries=retries,
         failure_cost_usd=failure_cost_usd,
         has_text=sample.has_text,
@@ -98,7 +97,7 @@ def tune(
     progress(STAGES[3])
     estimates = Estimates(sample, aftermath)
     point = estimates.point(chosen.candidate, chosen.limit, chosen.stops(sample))
-    models, tools = models_and_tools(sample.runs)
+    models, tools = models_and_tools(sample.runs, logs.workers)
     certificate = Certificate(
         max_loss=max_loss,
         confidence=confidence,

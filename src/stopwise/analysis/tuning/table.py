@@ -2,16 +2,20 @@
 
 from array import array
 from collections import defaultdict
-from itertools import count
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from stopwise.analysis.clauses import Ints
+from stopwise.analysis.clauses import Floats, Ints
+from stopwise.analysis.shares import by_shares
 from stopwise.analysis.tuning.sample import Sample
 from stopwise.core.rule import Memory
 from stopwise.core.rules import learned_inputs as inputs
+from stopwise.core.rules.soft_cap import Measure
+from stopwise.logs.run import LoggedRun
 
 # A rarer word teaches nothing, and may be private to its tasks. So may a long one, or one with digits.
 FEWEST_TASKS_OF_A_TERM = 8
@@ -33,45 +37,72 @@ class Table:
         self.high_spend = NO_CEILING if sample.is_scant else float(high_spend)
         # A long run has many steps, but they are much alike.
         self.weight = sample.weight[run] / np.sqrt(np.bincount(run)[run])
-        to_come = [inputs.log_spend(left, self.measure) for left in sample.left_at[sample.fitted_at].tolist()]
+        lefts = sample.left_after(sample.fitted_at, self.measure).tolist()
+        to_come = [inputs.log_spend(left, self.measure) for left in lefts]
         self.targets = np.column_stack([to_come, ~sample.known.resolved[run]])
 
-        values = array("d")
-        bags: dict[str, _Bags] = defaultdict(_Bags)
-        for index in np.unique(run).tolist():
-            memory: Memory = {}
-            for step in sample.runs[index].steps[:-1]:
-                values.fromlist(inputs.figures(step, memory, self.measure))
-                for kind, found in inputs.terms(step, with_words).items():
-                    bags[kind].add(found)
-        self.figures = np.reshape(values, (len(run), -1))
-        common = {kind: each.common(self.task, kind != inputs.TOOLS) for kind, each in bags.items()}
+        runs = [sample.runs[index] for index in np.unique(run).tolist()]
+        shares = by_shares(partial(_inputs, self.measure, with_words), runs, sample.workers)
+        self.figures = np.vstack([figures for figures, _ in shares])
+        common = {
+            kind: _Bags.joined([bags[kind] for _, bags in shares]).common(self.task, kind != inputs.TOOLS)
+            for kind in shares[0][1]
+        }
         self.names = [(kind, term) for kind, (names, _) in common.items() for term in names]
         self.terms = sparse.hstack([matrix for _, matrix in common.values()], format="csr")
         backs = range(min(len(inputs.FADING), len(run)))
-        shares = [inputs.FADING[back] * (run[back:] == run[: len(run) - back]) for back in backs]
-        self.fading = sparse.diags_array(shares, offsets=[-back for back in backs]).tocsr()
+        weights = [inputs.FADING[back] * (run[back:] == run[: len(run) - back]) for back in backs]
+        self.fading = sparse.diags_array(weights, offsets=[-back for back in backs]).tocsr()
         """Spreads what each step's terms come to over the next steps of its run."""
+
+
+def _inputs(
+    measure: Measure, with_words: bool, runs: Sequence[LoggedRun]
+) -> tuple[Floats, dict[str, "_Bags"]]:
+    values = array("d")
+    bags: dict[str, _Bags] = defaultdict(_Bags)
+    for run in runs:
+        memory: Memory = {}
+        for step in run.steps[:-1]:
+            values.fromlist(inputs.figures(step, memory, measure))
+            for kind, found in inputs.terms(step, with_words).items():
+                bags[kind].add(found)
+    return np.reshape(values, (-1, len(inputs.FIGURES))), bags
+
+
+class _Numbers(dict[str, int]):
+    def __missing__(self, term: str) -> int:
+        return self.setdefault(term, len(self))
 
 
 class _Bags:
     """The terms of one kind, step by step."""
 
     def __init__(self) -> None:
-        self.numbers: dict[str, int] = defaultdict(count().__next__)
+        self.numbers = _Numbers()
         self.columns = array("i")
-        self.ends = [0]
-        self.shares: list[float] = []
+        self.sizes = array("i")
+        self.shares = array("d")
 
     def add(self, found: set[str]) -> None:
         self.columns.extend(map(self.numbers.__getitem__, found))
-        self.ends.append(len(self.columns))
+        self.sizes.append(len(found))
         self.shares.append(inputs.share_of_each(found))
+
+    @classmethod
+    def joined(cls, parts: Sequence["_Bags"]) -> "_Bags":
+        whole = cls()
+        for part in parts:
+            renumbered = np.fromiter(map(whole.numbers.__getitem__, part.numbers), np.intc)
+            whole.columns.frombytes(renumbered[np.asarray(part.columns)].tobytes())
+            whole.sizes += part.sizes
+            whole.shares += part.shares
+        return whole
 
     def common(self, task: Ints, are_words: bool) -> tuple[list[str], Any]:
         """The terms that many tasks share, and a column for each."""
-        shares = np.repeat(self.shares, np.diff(self.ends))
-        matrix = sparse.csr_array((shares, self.columns, self.ends), shape=(len(task), len(self.numbers)))
+        shares, ends = np.repeat(self.shares, self.sizes), np.append(0, np.cumsum(self.sizes))
+        matrix = sparse.csr_array((shares, self.columns, ends), shape=(len(task), len(self.numbers)))
         by_task = sparse.csr_array((np.ones(len(task)), (task, np.arange(len(task))))) @ matrix
         tasks = dict(zip(self.numbers, np.bincount(by_task.indices).tolist(), strict=True))
         usable = [
