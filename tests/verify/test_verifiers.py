@@ -50,6 +50,16 @@ def test_a_guard_is_no_alternative_to_the_goal():
     assert judge(giving(COMPLETE) | Never(lambda s: 1 / 0, "no")).status is INCOMPLETE
 
 
+def test_a_guard_stays_one_when_it_is_wrapped():
+    guard = Never(lambda s: False, "no")
+    for wrapped in (Check(guard, every_step=False), Check(lambda state: guard(state))):
+        assert judge(wrapped).guard
+        assert judge(wrapped & wrapped).guard
+        assert judge(wrapped | giving(INCOMPLETE)).status is INCOMPLETE
+        passed = judge(wrapped | giving(COMPLETE))
+        assert (passed.status, passed.guard) == (COMPLETE, False)
+
+
 def test_plain_functions_combine_and_their_feedback_is_joined():
     async def has_title(state):
         return Verdict.incomplete("no title", "Add a title.")

@@ -57,8 +57,7 @@ class Verifier:
         if not isinstance(verdict, Verdict):
             return self._fault(f"returned {type(verdict).__name__}, not a Verdict or a bool")
         name = self.name if verdict.reason or verdict.status is not INCOMPLETE else ""
-        guard = self.guard or (verdict.guard and verdict.fault)
-        return structs.replace(verdict, verifier=verdict.verifier or name, guard=guard)
+        return structs.replace(verdict, verifier=verdict.verifier or name, guard=self.guard or verdict.guard)
 
     async def run(self, state: Mapping[str, Any] | None = None, answer: Any = None) -> Verdict:
         """The verdict on a claim, for a loop of your own."""
@@ -104,6 +103,8 @@ class Check(Verifier):
             )
         self.check = function  # type: ignore[assignment]
         self.timeout, self.every_step = timeout, every_step
+        if isinstance(function, Verifier):
+            self.guard, self.every_step = function.guard, every_step and function.every_step
 
     @property
     def name(self) -> str:
@@ -123,6 +124,7 @@ class _Combination(Verifier):
         self.members = sorted(members, key=lambda member: not member.guard)
         self.need_all = need_all or self.members[0].guard
         self.guard = all(member.guard for member in members)
+        self.every_step = any(member.every_step for member in members)
 
     @property
     def name(self) -> str:
@@ -140,19 +142,21 @@ class _Combination(Verifier):
             if verdicts[-1].status is VIOLATION:
                 return verdicts[-1]
         passed = [verdict for verdict in verdicts if verdict.status is COMPLETE]
-        unguarded = any(verdict.guard and verdict.fault for verdict in verdicts)
-        if len(passed) == len(verdicts) or (passed and not self.need_all and not unguarded):
+        unmet = [verdict for verdict in verdicts if verdict.status is not COMPLETE]
+        one_will_do = not self.need_all and not any(verdict.guard for verdict in unmet)
+        if one_will_do and any(not verdict.guard for verdict in passed):
             return _joined(passed)
-        return _joined([verdict for verdict in verdicts if verdict.status is not COMPLETE])
+        return _joined(unmet or passed)
 
 
 def _joined(verdicts: Sequence[Verdict]) -> Verdict:
     return Verdict(
-        verdicts[0].status,
-        "; ".join(verdict.reason for verdict in verdicts if verdict.reason),
-        "\n".join(filter(None, (verdict.feedback or verdict.reason for verdict in verdicts))),
-        {key: value for verdict in verdicts for key, value in verdict.metadata.items()},
-        ", ".join(verdict.verifier for verdict in verdicts if verdict.verifier),
-        any(verdict.fault for verdict in verdicts),
-        any(verdict.fault and verdict.guard for verdict in verdicts),
+        status=verdicts[0].status,
+        reason="; ".join(verdict.reason for verdict in verdicts if verdict.reason),
+        feedback="\n".join(filter(None, (verdict.feedback or verdict.reason for verdict in verdicts))),
+        metadata={key: value for verdict in verdicts for key, value in verdict.metadata.items()},
+        verifier=", ".join(verdict.verifier for verdict in verdicts if verdict.verifier),
+        fault=any(verdict.fault for verdict in verdicts),
+        # One goal that is met makes a pass count, and one guard that is not holds back an outer `|`.
+        guard=(all if verdicts[0].status is COMPLETE else any)(verdict.guard for verdict in verdicts),
     )

@@ -19,17 +19,13 @@ STILL_RUNNING = "a sync call cannot be cancelled, and was left running"
 _waiting_caller: ContextVar[tuple[asyncio.AbstractEventLoop, SimpleQueue[Job]]] = ContextVar("caller")
 
 
-def is_async(function: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-
-
 async def call(function: Callable[..., Any], *arguments: Any, timed: bool = False) -> Any:
     """Await a function's result without blocking the event loop.
 
     Under `run_sync`, a sync function runs on the caller's own thread, to which objects such as database
     connections are tied. One that is `timed` may have to be abandoned, so it gets a daemon thread.
     """
-    if is_async(function):
+    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
         return await function(*arguments)
     try:
         result = await _off_loop(function, arguments, timed)
