@@ -14,12 +14,14 @@ from stopwise import (
     Estimate,
     MaxCost,
     MaxSeconds,
+    MaxSteps,
     MaxToolCalls,
     Policy,
     Step,
     StopwiseError,
     ToolCall,
     Usage,
+    Verdict,
     current_run,
 )
 from stopwise.verify import Command
@@ -174,6 +176,24 @@ def test_every_sync_function_is_abandoned_at_the_deadline(slow):
     ).run_sync()
     released.set()
     assert (outcome.decision.rule, outcome.abandoned) == ("max_seconds", True)
+
+
+def test_a_closing_call_or_fallback_that_is_abandoned_is_reported():
+    released = threading.Event()
+
+    def step(state):
+        if any(note.kind == "closing" for note in state.notes):
+            released.wait()
+        return counter()(state)
+
+    policy = Policy(MaxSteps(2) | MaxSeconds(0.5), closing_call=True)
+    closed = AgentLoop(step, policy=policy).run_sync()
+    fell_back = AgentLoop(
+        step, policy=policy, verify=lambda state: Verdict.violation("no"), fallback=lambda *_: released.wait()
+    ).run_sync()
+    released.set()
+    assert (closed.decision.rule, closed.abandoned) == ("max_steps", True)
+    assert (fell_back.status, fell_back.abandoned) == ("violated", True)
 
 
 def test_amounts_that_would_pass_any_limit_are_refused():

@@ -96,6 +96,23 @@ def test_finishing_at_the_first_complete_removes_overrun():
         loop.run_sync({"n": 5})
 
 
+def test_a_run_that_resumes_complete_takes_no_further_step():
+    stopped = AgentLoop(counter(), policy=Policy(MaxSteps(3))).run_sync()
+    loop = AgentLoop(counter(), policy=Policy(MaxSteps(3)), verify=reaches(3), finish_when_complete=True)
+    outcome = loop.resume_sync(stopped)
+    assert (outcome.status, outcome.spent.steps) == ("verified", 3)
+
+
+def test_a_run_does_not_finish_early_on_a_draft():
+    def step(state):
+        n = state.version + 1
+        return state.set(n=n), work(n), state.model if n > 1 else None
+
+    router = Router(cheap="cheap", strong="strong", rule=lambda *_: "cheap")
+    outcome = AgentLoop(step, verify=reaches(2), finish_when_complete=True, router=router).run_sync()
+    assert (outcome.status, outcome.answer) == ("verified", "strong")
+
+
 def test_an_answer_refused_again_and_again_stops_the_run():
     outcome = AgentLoop(counter(1), verify=reaches(99)).run_sync()
     assert (outcome.status, outcome.decision.rule, outcome.partial) == ("stopped", "max_refusals", "answer 4")
@@ -132,6 +149,13 @@ def test_a_violation_halts_rolls_back_and_falls_back():
     )
     with pytest.raises(RunStopped):
         _ = outcome.answer
+
+
+def test_a_rollback_goes_past_states_that_no_verifier_saw():
+    on_a_claim = Check(lambda s: s["n"] < 2 or Verdict.violation("too far"), every_step=False)
+    for verify in (on_a_claim, on_a_claim & Command("true")):
+        outcome = AgentLoop(counter(4), verify=verify).run_sync({"n": 0})
+        assert (outcome.status, outcome.state) == ("violated", {"n": 0})
 
 
 def test_a_stopped_run_cannot_pass_for_finished_and_resumes(tmp_path):
@@ -213,8 +237,9 @@ def test_a_cost_limit_on_a_model_with_no_price_is_an_error():
     loop = AgentLoop(
         lambda state: (state, Step(model="acme-1", usage=Usage(10**6))), policy=Policy(MaxCost(2))
     )
-    with pytest.raises(StopwiseError, match=r"no price is known for model 'acme-1'.*prices="):
+    with pytest.raises(StopwiseError, match=r"no price is known for model 'acme-1'.*prices=") as caught:
         loop.run_sync()
+    assert (caught.value.outcome.status, caught.value.outcome.spent.steps) == ("failed", 1)
     assert loop.run_sync(prices={"acme-1": {"input": 1, "output": 1}}).spent.steps == 2
 
 
@@ -311,3 +336,11 @@ def test_a_resumed_run_keeps_its_budget_and_recording(tmp_path):
     budget, loop = Budget(5), AgentLoop(counter(4), policy=Policy(MaxSteps(2)))
     assert loop.resume_sync(loop.run_sync(budget=budget, record=tmp_path), Grant(steps=2))
     assert (budget.left, len(recorded(tmp_path, "step"))) == ({"cost_usd": 4.6}, 4)
+
+
+def test_a_run_that_has_ended_takes_no_grant():
+    with Policy(MaxSteps(1)).start() as run:
+        run.observe(work(1))
+    with pytest.raises(StopwiseError, match="has ended"):
+        run.grant(Grant(steps=1))
+    assert run.before_call().stop

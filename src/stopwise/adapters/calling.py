@@ -16,7 +16,6 @@ class Caller:
     def __init__(self, run: Run, *, sync: bool) -> None:
         self.run, self.sync = run, sync
         self.has_deadline = run.seconds_left is not None
-        self.abandoned = False
 
     def as_parent(self) -> "_AsParent":
         """Runs begun in this block are sub-agents of this one."""
@@ -29,12 +28,8 @@ class Caller:
         return await self.wait(call(function, *arguments, timed=True) if self.sync else function(*arguments))
 
     async def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        timed = by_deadline(work, self.run.seconds_left)
-        try:
-            return run_sync(timed) if self.sync else await timed
-        except Deadline as deadline:
-            self.abandoned |= deadline.abandoned
-            raise
+        timed = by_deadline(work, self.run)
+        return run_sync(timed) if self.sync else await timed
 
     async def stream(self, events: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
         """The events, or `Deadline`. Runs begun on the way are sub-agents."""

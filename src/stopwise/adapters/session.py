@@ -132,7 +132,7 @@ class Session(Caller):
             with self.as_parent():
                 return await self.timed(function, *arguments)
         except Deadline:
-            self.abandoned = True  # frameworks run sync tools on threads, which nothing can end
+            self.run.abandoned = True  # frameworks run sync tools on threads, which nothing can end
             return NoResult(CUT_OFF_TEXT)
         except RunStopped as stopped:
             return NoResult(Unfinished(stopped.outcome))
@@ -167,7 +167,7 @@ class Session(Caller):
         return "\n\n".join(notes)
 
     def out_of_time(self) -> None:
-        self.abandoned |= self.awaits_tools
+        self.run.abandoned |= self.awaits_tools
         self._observe(claimed=False)
         self.run.out_of_time()
 
@@ -224,11 +224,8 @@ class Session(Caller):
             None if violated else self.answer,
             error,
             state=self._transcript.state(steps) if unfinished or self.guard.verifier is not None else None,
-            abandoned=self.abandoned,
             partial_verdict=None if violated else self._closing_verdict,
         )
-        if isinstance(error, UnknownPrice):
-            error.outcome = outcome
         self._watch.outcomes.append(outcome)
         return outcome
 

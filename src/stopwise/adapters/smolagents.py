@@ -199,7 +199,7 @@ class _Steering:
             yield event
 
     def process_tool_calls(self, message: Any, step: ActionStep) -> Iterator[Any]:
-        if self.session.abandoned:  # this reply came after the deadline
+        if self.session.run.abandoned:  # this reply came after the deadline
             return
         asked = message.tool_calls
         self.replied(step, [ToolCall(c.function.name, c.function.arguments, id=c.id) for c in asked])

@@ -97,7 +97,7 @@ class Stopwise(Plugin):
                 async for event in events:
                     yield event
         except Deadline:
-            self._open[id(context.agent)].abandoned = True
+            self._open[id(context.agent)].run.abandoned = True
             yield _no_result(call_id, CUT_OFF_TEXT)
 
     def _after_tools(self, event: AfterToolsEvent) -> None:

@@ -40,6 +40,7 @@ class Attempt:
         self.agent, self.run, self.state, self.good, self.checkpoint = agent, run, state, good, checkpoint
         self.answer: Any = None
         self.details: dict[str, Any] = {}
+        self._has_deadline = run.seconds_left is not None
         self._feedback = Feedback()
         self._granted_at: tuple[int, str | None, float | None] | None = None
 
@@ -52,9 +53,7 @@ class Attempt:
                 return self._end()
             except BaseException as error:
                 outcome = self._end(error)
-                if isinstance(error, UnknownPrice):
-                    error.outcome = outcome
-                elif isinstance(error, Exception):
+                if isinstance(error, Exception) and not isinstance(error, UnknownPrice):
                     return outcome
                 raise
 
@@ -63,10 +62,10 @@ class Attempt:
             try:
                 if check_first:  # the run may have been cut off between a step and its verdict
                     check_first = False
-                    await self._verify(claimed=False)
+                    if await self._verify(claimed=False) and self.agent.finish_when_complete:
+                        return None
                 await self._take_steps()
-            except Deadline as deadline:
-                self.details["abandoned"] = deadline.abandoned
+            except Deadline:
                 self.run.out_of_time()
             if self.run.progress.violation is not None:
                 return await self._roll_back(self.run.progress.violation)
@@ -88,7 +87,7 @@ class Attempt:
                     continue
             verdict = await self._verify(claimed=claimed)
             accepted = verdict is None or verdict.status is COMPLETE
-            if accepted and (claimed or self.agent.finish_when_complete):
+            if accepted and (claimed or self.agent.finish_when_complete) and not self.run.drafted:
                 self.answer = self.answer if claimed else None  # an earlier one was refused
                 return
             self._brief(self._feedback.notes(decision, verdict, claimed))
@@ -122,7 +121,7 @@ class Attempt:
             snapshot = self.state.stamped(
                 self.state.version, claimed=claimed, answer=self.answer if claimed else None
             )
-            verdict = await by_deadline(self.agent.verifier(snapshot), self.run.seconds_left)
+            verdict = await by_deadline(self.agent.verifier(snapshot), self.run)
             self.run.verdict(verdict, claimed=claimed or (self.agent.finish_when_complete and bool(verdict)))
         if verdict is None or not (verdict.fault or verdict.status is VIOLATION or verdict is NOT_CHECKED):
             self.good = self.state
@@ -136,7 +135,7 @@ class Attempt:
     async def _escalate(self, stop: Decision) -> bool:
         # A grant that did not move this very stop would be asked for without end.
         again = self._granted_at == (stop.step, stop.rule, stop.limit)
-        if self.agent.on_stop is None or self.details.get("abandoned") or again:
+        if self.agent.on_stop is None or self.run.abandoned or again:
             return False
         outcome = self.run.so_far(self.answer, state=self.state)
         grant = await self._hook("on_stop", self.agent.on_stop, outcome)
@@ -184,8 +183,7 @@ class Attempt:
             )
 
     async def _in_time(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        left = self.run.seconds_left
-        return await by_deadline(call(function, *arguments, timed=left is not None), left)
+        return await by_deadline(call(function, *arguments, timed=self._has_deadline), self.run)
 
     async def _hook(self, name: str, hook: Callable[..., Any], *arguments: Any) -> Any:
         try:

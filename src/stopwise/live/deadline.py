@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 from typing import TypeVar
 
+from stopwise.live.run import Run
 from stopwise.verify.calling import STILL_RUNNING
 
 T = TypeVar("T")
@@ -13,13 +14,12 @@ CLEAN_UP_SECONDS = 0.25
 
 
 class Deadline(Exception):
-    def __init__(self, abandoned: bool = False) -> None:
-        self.abandoned = abandoned
-        """The call did not end when it was cancelled."""
+    """A call was cut off."""
 
 
-async def by_deadline(work: Awaitable[T], seconds_left: float | None) -> T:
-    if seconds_left is None:
+async def by_deadline(work: Awaitable[T], run: Run) -> T:
+    """The result, or `Deadline`. A call that goes on after it is cancelled marks the run as `abandoned`."""
+    if (seconds_left := run.seconds_left) is None:
         return await work
     # Not asyncio.timeout, which would wait for a call that ignores its cancellation.
     task = asyncio.ensure_future(work)
@@ -34,7 +34,7 @@ async def by_deadline(work: Awaitable[T], seconds_left: float | None) -> T:
     try:
         task.exception()
     except asyncio.InvalidStateError:
-        raise Deadline(abandoned=True) from None
+        run.abandoned = True
     except asyncio.CancelledError as cancelled:
-        raise Deadline(abandoned=STILL_RUNNING in getattr(cancelled, "__notes__", ())) from None
+        run.abandoned |= STILL_RUNNING in getattr(cancelled, "__notes__", ())
     raise Deadline

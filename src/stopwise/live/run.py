@@ -41,7 +41,11 @@ def current_run() -> "Run":
 def _surrounding_run() -> "Run | None":
     # A worker that was started in some step keeps its context for ever, but not that run's work.
     run = CURRENT_RUN.get()
-    return run if run is not None and (run.outcome is None or run.outcome.abandoned) else None
+    return run if run is not None and (run.outcome is None or run.abandoned) else None
+
+
+def _ended(outcome: Outcome) -> StopwiseError:
+    return StopwiseError(f"this run has ended: {outcome}")
 
 
 class Run:
@@ -64,6 +68,8 @@ class Run:
         self.signals: Signals | None = None
         """After the latest step."""
         self.outcome: Outcome | None = None
+        self.abandoned = False
+        """A call was still running at the deadline."""
         self.before_recording: Callable[[Signals], None] | None = None
         """A checkpoint's hook: what it holds must never be behind the recording."""
 
@@ -161,7 +167,7 @@ class Run:
         """Count a finished step."""
         with self._lock:
             if self.outcome is not None:
-                raise StopwiseError(f"this run has ended: {self.outcome}")
+                raise _ended(self.outcome)
             progress = self.progress
             step = structs.replace(
                 step,
@@ -217,6 +223,8 @@ class Run:
     def grant(self, grant: Grant) -> Decision:
         """Let a stopped run go on, with its limits raised."""
         with self._lock:
+            if self.outcome is not None:
+                raise _ended(self.outcome)
             decision = self._lift(grant)
             self._purse.own.refresh()
             return decision
@@ -250,8 +258,8 @@ class Run:
         with self._lock:
             spent = self.spent
             overshoot = self.progress.engine.allowance.overshoot(self.policy, spent) | self._purse.overshoot
-            known = {"task_id": self.options.get("task_id"), "spent": spent, "overshoot": overshoot}
-            return self.progress.outcome(answer, error, **known | details)
+            known = {"task_id": self.options.get("task_id"), "abandoned": self.abandoned}
+            return self.progress.outcome(answer, error, spent=spent, overshoot=overshoot, **known | details)
 
     def finish(self, answer: Any = None, error: BaseException | None = None, **details: Any) -> Outcome:
         """End the run. Unless it finished, the answer becomes the outcome's `partial`."""
@@ -269,6 +277,8 @@ class Run:
             self.outcome = structs.replace(outcome, faults=tuple(self.progress.engine.faults))
             self.outcome.options.update({k: v for k, v in self.options.items() if k != "parent"})
             self.trail.listeners.clear()
+            if isinstance(error, UnknownPrice):
+                error.outcome = self.outcome
             return self.outcome
 
     def __enter__(self) -> Self:
