@@ -16,8 +16,9 @@ from stopwise.core.step import Estimate, Step, ToolCall, Usage
 from stopwise.core.verdict import Verdict
 from stopwise.live.breaker import Breaker, BreakerOpen
 from stopwise.live.budget import Budget
+from stopwise.live.current import current_run
 from stopwise.live.policy import Policy
-from stopwise.live.run import Run, current_run
+from stopwise.live.run import Run
 from stopwise.wire.prices import Price
 
 __all__ = [

@@ -5,8 +5,9 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing
 from typing import Any, TypeVar
 
+from stopwise.live.current import AsParent
 from stopwise.live.deadline import Deadline, by_deadline
-from stopwise.live.run import CURRENT_RUN, Run
+from stopwise.live.run import Run
 from stopwise.verify.calling import call, run_sync
 
 T = TypeVar("T")
@@ -17,9 +18,8 @@ class Caller:
         self.run, self.sync = run, sync
         self.has_deadline = run.seconds_left is not None
 
-    def as_parent(self) -> "_AsParent":
-        """Runs begun in this block are sub-agents of this one."""
-        return _AsParent(self.run)
+    def as_parent(self) -> AsParent:
+        return AsParent(self.run)
 
     async def timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The function's result, or `Deadline`."""
@@ -51,17 +51,6 @@ class Caller:
             if limit.expired():
                 raise Deadline from None
             raise
-
-
-class _AsParent:
-    def __init__(self, run: Run) -> None:
-        self.run = run
-
-    def __enter__(self) -> None:
-        self.token = CURRENT_RUN.set(self.run)
-
-    def __exit__(self, *_: object) -> None:
-        CURRENT_RUN.reset(self.token)
 
 
 def now(work: Coroutine[Any, Any, T]) -> T:

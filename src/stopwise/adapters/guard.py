@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from stopwise.core.errors import InputError
 from stopwise.core.policy import PolicyData
-from stopwise.live.options import RunOptions, refuse_unknown
+from stopwise.live.options import RunOptions, policy_or_default, refuse_unknown
 from stopwise.verify.base import VerifierLike, as_verifier
 
 
@@ -31,9 +31,7 @@ class Guard:
         resolve: Callable[[str], Any] | None = None,
     ) -> None:
         """`describe` gives a model's name and output limit. `resolve` makes a model from its name."""
-        if not isinstance(policy, PolicyData | None):
-            raise TypeError(f"the first argument is a Policy, such as Policy({policy!r})")
-        self.policy, self.describe, self._resolve = policy or PolicyData(), describe, resolve
+        self.policy, self.describe, self._resolve = policy_or_default(policy), describe, resolve
         options = settings.copy()
         verify = options.pop("verify", None)
         self.verifier = None if verify is None else as_verifier(verify)

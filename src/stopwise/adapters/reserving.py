@@ -9,14 +9,6 @@ class Reserving:
     def __init__(self, run: Run) -> None:
         self.run, self._longest_reply = run, 0
 
-    @staticmethod
-    def needed_by(run: Run) -> bool:
-        return any(
-            run.options.get("budget")
-            or any(limit.measure in ("tokens", "cost_usd") for limit in run.policy.limits)
-            for run in (run, *run.ancestors)
-        )
-
     def estimate(self, prompt: str, model: str | None, max_output: int | None, *, first: bool) -> Estimate:
         """A model with no output limit is taken to write as much as it has at most so far."""
         # A deployment's or a fallback chain's name has no price, but the model that then answers may.

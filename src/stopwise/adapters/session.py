@@ -53,7 +53,7 @@ class Session(Caller):
         self.guard, self._watch = guard, current_watch()
         run, earlier = self._watch.start(guard, after)
         super().__init__(run, sync=sync)
-        self._reserving = Reserving(run) if Reserving.needed_by(run) else None
+        self._reserving = Reserving(run) if run.purse.limited else None
         self.may_hold = bool(
             self._reserving or self.has_deadline or guard.policy.closing_call or guard.limits("tool_calls")
         )

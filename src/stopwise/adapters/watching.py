@@ -11,9 +11,10 @@ from stopwise.core.errors import InputError, StopwiseError
 from stopwise.core.events import Grant
 from stopwise.core.outcome import Outcome
 from stopwise.core.state import State
-from stopwise.live.opening import Resumed
+from stopwise.live.current import CURRENT_RUN
+from stopwise.live.lifecycle import Resumed
 from stopwise.live.options import RunOptions, refuse_unknown
-from stopwise.live.run import CURRENT_RUN, Run
+from stopwise.live.run import Run
 
 LEFT_BEHIND: deque[Callable[[], None]] = deque()
 """What ends each run that its framework dropped. The collector, which finds them, may take no lock."""

@@ -15,7 +15,7 @@ from stopwise.hook.meter import Meter
 from stopwise.hook.setup import Setup
 from stopwise.hook.store import AgentState
 from stopwise.live.feedback import Feedback
-from stopwise.live.opening import Resumed
+from stopwise.live.lifecycle import Resumed
 from stopwise.live.options import RunOptions
 from stopwise.live.run import Run
 from stopwise.wire.claude_hooks import ANSWER_TOOL, Answer, Event

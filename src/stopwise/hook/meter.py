@@ -29,7 +29,6 @@ class Meter:
     def __init__(self, setup: Setup, state: AgentState, run: Run, event: Event) -> None:
         self.setup, self.state, self.run, self.event = setup, state, run, event
         self.transcript, self.path = state.transcript, event.transcript_of(state.id)
-        self.measures = {limit.measure for each in (run, *run.ancestors) for limit in each.policy.limits}
 
     def count(self, calls: Sequence[ToolCall], *, claim: bool) -> Decision:
         """Count the step that this event ends."""
@@ -53,13 +52,13 @@ class Meter:
         """The call that wrote the summary is in no transcript."""
         summary = tokens_in(len(self.event.compact_summary))
         usage = self._guess(summary)
-        self._charge(usage.tokens, self._cost(self._model(), usage), estimated=True)
+        self.run.purse.charge(usage.tokens, self._cost(self._model(), usage), estimated=True)
         self.state.usage = Usage(summary, estimated=True)
         self.run.compacted()
 
     def next_call(self) -> Estimate | None:
         """What to reserve: a call like the last, with the latest results added."""
-        if self.state.usage is None or not self.measures & {"tokens", "cost_usd"}:
+        if self.state.usage is None or not self.run.purse.limited:
             return None
         usage = self._guess(self.state.usage.output_tokens)
         return Estimate(
@@ -79,7 +78,8 @@ class Meter:
             if (usage := reply.usage) is not None:
                 cost, (tokens, charged) = self._cost(reply.model, usage), counted.pop(key)
                 if key != reply.id or usage.tokens > tokens:
-                    self._charge(usage.tokens - tokens, None if cost is None else cost - (charged or 0))
+                    more = None if cost is None else cost - (charged or 0)
+                    self.run.purse.charge(usage.tokens - tokens, more, estimated=False)
                     tokens, charged = usage.tokens, cost
                 counted[reply.id] = tokens, charged
             del self.transcript.replies[reply.id]
@@ -125,17 +125,13 @@ class Meter:
     def _cost(self, model: str | None, usage: Usage) -> float | None:
         """Raises before anything is counted, so that the session can go on once it has the price."""
         if model is None:  # no reply has been written yet; it is charged when it is
-            return 0.0 if self.path and "cost_usd" in self.measures else None
+            return 0.0 if self.path and self.run.purse.needs_price else None
         if model not in self.setup.prices:
             prime(self.setup.project, [model])
         cost = self.run.prices.cost(model, usage)
-        if cost is None and "cost_usd" in self.measures:
+        if cost is None and self.run.purse.needs_price:
             raise InputError(
                 f"no price is known for model {model!r}, so the cost limit cannot be enforced; "
                 f"install the hook again with --price {model}=IN,OUT in dollars per million tokens"
             )
         return cost
-
-    def _charge(self, tokens: int, cost: float | None, *, estimated: bool = False) -> None:
-        for run in (self.run, *self.run.ancestors):
-            run.progress.tracker.charge(tokens, cost, estimated)

@@ -160,7 +160,7 @@ class Attempt:
             self.details["partial_verdict"] = await self._verify(claimed=True)
         except Exception as error:
             self.run.call_lost()
-            self.run.trail.fault(f"the closing call raised {type(error).__name__}", error)
+            self.run.trail.raised("the closing call", error)
         self._brief([])
         if self.run.progress.violation is not None:
             await self._roll_back(self.run.progress.violation)
@@ -189,7 +189,7 @@ class Attempt:
         try:
             return await call(hook, *arguments)
         except Exception as error:
-            self.run.trail.fault(f"{name} raised {type(error).__name__}", error)
+            self.run.trail.raised(name, error)
             return None
 
     async def _before_call(self, *, closing: bool = False) -> Decision:
@@ -206,7 +206,7 @@ class Attempt:
             try:
                 self.checkpoint.write(self.run, self.state, good=self.state is self.good, signals=signals)
             except Exception as error:
-                self.run.trail.fault(f"the checkpoint raised {type(error).__name__}", error)
+                self.run.trail.raised("the checkpoint", error)
 
     def _end(self, error: BaseException | None = None) -> Outcome:
         if error is not None:

@@ -49,9 +49,7 @@ class Breaker:
                 return False
             if now < circuit.open_until:
                 raise BreakerOpen(key, circuit.open_until - now)
-            circuit.open_until = (
-                now + self.cooldown
-            )  # so that a trial that never reports is followed by another
+            circuit.open_until = now + self.cooldown  # a trial that never reports is followed by another
             return True
 
         return self._change(key, attempt)

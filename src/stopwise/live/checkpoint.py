@@ -14,7 +14,7 @@ from stopwise.core.outcome import Outcome
 from stopwise.core.signals import Signals
 from stopwise.core.state import Change, Note, State
 from stopwise.core.tracker import add_dollars
-from stopwise.live.opening import Resumed
+from stopwise.live.lifecycle import Resumed
 from stopwise.live.options import RunOptions
 from stopwise.live.run import Run
 from stopwise.wire.files import append

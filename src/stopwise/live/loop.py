@@ -13,8 +13,8 @@ from stopwise.core.state import State
 from stopwise.core.verdict import Verdict
 from stopwise.live.attempt import Agent, Attempt
 from stopwise.live.checkpoint import SUFFIX, Checkpoint, Saved
-from stopwise.live.opening import run_id_of
-from stopwise.live.options import RunOptions, refuse_unknown
+from stopwise.live.lifecycle import run_id_of
+from stopwise.live.options import RunOptions, policy_or_default, refuse_unknown
 from stopwise.live.run import Run
 from stopwise.verify.base import VerifierLike, as_verifier
 from stopwise.verify.calling import run_sync
@@ -56,10 +56,8 @@ class AgentLoop:
                 "finish_when_complete needs a verifier that can pass without a claim; "
                 "give commands and test runs every_step=True"
             )
-        if not isinstance(policy, PolicyData | None):
-            raise TypeError(f"policy= takes a Policy, such as Policy({policy!r})")
         self._agent = Agent(step, verifier, estimate, on_stop, on_rollback, fallback, finish_when_complete)
-        self.policy, self._folder, self._options = policy or PolicyData(), checkpoint, options
+        self.policy, self._folder, self._options = policy_or_default(policy), checkpoint, options
 
     async def run(self, state: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]) -> Outcome:
         start = State().becomes(state or {}).stamped(0)

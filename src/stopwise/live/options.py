@@ -1,7 +1,8 @@
 """The settings of a run, which `Policy.start`, `AgentLoop` and every adapter take alike."""
 
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, TypedDict, cast
 
+from stopwise.core.policy import PolicyData
 from stopwise.core.routing import Router
 from stopwise.live.breaker import Breaker
 from stopwise.live.budget import Budget
@@ -32,7 +33,18 @@ class RunOptions(TypedDict, total=False):
     """The run whose sub-agent this is. By default, the one in whose step or `with` block it starts."""
 
 
-INHERITED = ("task_id", "workflow", "tenant", "record", "record_text", "prices", "budget")
+_INHERITED = ("task_id", "workflow", "tenant", "record", "record_text", "prices", "budget")
+
+
+def inheriting(own: RunOptions, parents: RunOptions) -> RunOptions:
+    inherited = {key: value for key, value in parents.items() if key in _INHERITED}
+    return cast(RunOptions, inherited | {key: value for key, value in own.items() if value is not None})
+
+
+def policy_or_default(given: PolicyData | None) -> PolicyData:
+    if not isinstance(given, PolicyData | None):
+        raise TypeError(f"this takes a Policy, such as Policy({given!r})")
+    return given or PolicyData()
 
 
 def refuse_unknown(options: RunOptions) -> None:

@@ -59,6 +59,7 @@ class Purse:
         sources = [*(purse.own for purse in above if purse.own.limits), *budgets]
         self._tickets: dict[Budget, str | None] = dict.fromkeys(sources)
         self.shares = bool(above or sources)
+        self.limited = bool(sources or self.own.limits)
         self.shares_dollars = any("cost_usd" in source.limits for source in sources)
         self.needs_price = self.shares_dollars or "cost_usd" in self.own.limits
         self.overshoot: dict[str, float] = {}
@@ -92,12 +93,13 @@ class Purse:
         if self._progress.reserved is not None or any(self._tickets.values()):
             self.settle(0, 0.0, estimated=False)
 
-    def charge_reservation(self) -> None:
-        if self._progress.reserved is not None:
-            tokens, cost_usd = self._progress.reserved
-            cost_usd = 0.0 if cost_usd is None and self.needs_price else cost_usd
-            self._progress.tracker.charge(tokens, cost_usd, estimated=True)
-            self.settle(tokens, cost_usd, estimated=True)
+    def charge(self, tokens: int, cost_usd: float | None, *, estimated: bool) -> None:
+        """Count spend that comes with no step. It takes the place of any reservation."""
+        if cost_usd is None and self.needs_price:  # an unknown total could no longer be limited
+            cost_usd = 0.0
+        with self.own.lock:
+            self._progress.tracker.charge(tokens, cost_usd, estimated)
+            self.settle(tokens, cost_usd, estimated=estimated)
 
     def settle(self, tokens: int, cost_usd: float | None, *, estimated: bool) -> str | None:
         """Pass on a call that the run has counted. Gives the reason why no other may follow, if any."""

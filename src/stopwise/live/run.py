@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable, Sized
-from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Self, Unpack
 
@@ -13,35 +12,18 @@ from stopwise.core.decision import CONTINUE, Action, Decision
 from stopwise.core.engine import Engine
 from stopwise.core.errors import StopwiseError, UnknownPrice
 from stopwise.core.events import CallAhead, Event, Grant, Halt, HumanTurn, ToolsAhead
-from stopwise.core.outcome import Outcome, Status
+from stopwise.core.outcome import Outcome
 from stopwise.core.policy import PolicyData
 from stopwise.core.routing import Route
 from stopwise.core.signals import Signals, Spend
 from stopwise.core.step import Estimate, Step
 from stopwise.core.verdict import Verdict
-from stopwise.live.opening import Resumed, breaker_key, open_run, open_trail
-from stopwise.live.options import INHERITED, RunOptions, refuse_unknown
+from stopwise.live.current import CURRENT_RUN, surrounding_run
+from stopwise.live.lifecycle import Resumed, close_run, open_run, open_trail
+from stopwise.live.options import RunOptions, inheriting, refuse_unknown
 from stopwise.live.progress import Progress
 from stopwise.live.purse import Purse
 from stopwise.wire.prices import Prices
-from stopwise.wire.records import Ended
-
-CURRENT_RUN: ContextVar["Run | None"] = ContextVar("stopwise_run", default=None)
-
-
-def current_run() -> "Run":
-    """The run in whose step, or `with` block, the caller is."""
-    if (run := CURRENT_RUN.get()) is None:
-        raise StopwiseError(
-            "there is no run here; call current_run() within a step, or in `with policy.start()`"
-        )
-    return run
-
-
-def _surrounding_run() -> "Run | None":
-    # A worker that was started in some step keeps its context for ever, but not that run's work.
-    run = CURRENT_RUN.get()
-    return run if run is not None and (run.outcome is None or run.abandoned) else None
 
 
 def _ended(outcome: Outcome) -> StopwiseError:
@@ -55,13 +37,10 @@ class Run:
         self, policy: PolicyData, options: RunOptions, after: Resumed | Progress | None = None
     ) -> None:
         refuse_unknown(options)
-        parent = options.get("parent", _surrounding_run())
+        parent = options.get("parent", surrounding_run())
         self.ancestors: list[Run] = [] if parent is None else [parent, *parent.ancestors]
-        self.policy, self.options = policy, options.copy()
-        if parent is not None:
-            given = {key: value for key, value in options.items() if value is not None}
-            inherited = {key: value for key, value in parent.options.items() if key in INHERITED}
-            self.options = inherited | given  # type: ignore[assignment]
+        self.policy = policy
+        self.options: RunOptions = options.copy() if parent is None else inheriting(options, parent.options)
         self.prices = Prices(self.options.get("prices"))
         self.progress = after if isinstance(after, Progress) else open_run(policy, self.options, after)
         self.run_id = self.progress.run_id
@@ -77,10 +56,10 @@ class Run:
         self._engine = Engine(policy, state=self.progress.engine)
         self._began = time.monotonic() - self.progress.seconds
         budgets = filter(None, (run.options.get("budget") for run in (self, *self.ancestors)))
-        self._purse: Purse = Purse(
-            policy, self.progress, self._lock, [run._purse for run in self.ancestors], budgets
+        self.purse: Purse = Purse(
+            policy, self.progress, self._lock, [run.purse for run in self.ancestors], budgets
         )
-        self._only_steps_count = not (self._purse.shares or policy.closing_call) and all(
+        self._only_steps_count = not (self.purse.shares or policy.closing_call) and all(
             limit.measure in ("steps", "tool_calls") for limit in policy.limits
         )
         self._cleared = False
@@ -119,7 +98,7 @@ class Run:
             try:
                 route = routing.route(self._router, self.prices.cost)
             except Exception as error:
-                self.trail.fault(f"the router raised {type(error).__name__}", error)
+                self.trail.raised("the router", error)
                 self._router = structs.replace(self._router, rule=None, cheap_phases=())
                 route = routing.route(self._router, lambda *_: None)
             if routing.last is None:  # a resumed run does not begin at step 1
@@ -140,17 +119,17 @@ class Run:
             if self._cleared and estimate is None and self.progress.engine.stop is None and not closing:
                 return CONTINUE
             self._cleared = False
-            self._purse.release()
+            self.purse.release()
             tokens = cost = None
             if estimate is not None:
                 tokens = estimate.input_tokens + estimate.max_output_tokens
                 cost = self.prices.most(estimate, self.progress.model)
-                if cost is None and estimate.model and self._purse.needs_price:
+                if cost is None and estimate.model and self.purse.needs_price:
                     raise UnknownPrice.of(estimate.model, "a dollar limit")
-            spent = self._purse.with_reservations(self.spent)
+            spent = self.purse.with_reservations(self.spent)
             ahead = CallAhead(spent=spent, tokens=tokens, cost_usd=cost, closing=closing)
             decision = self._feed(ahead, always_record=estimate is not None or closing)
-            if not decision.stop and (refusal := self._refused_above() or self._purse.reserve(tokens, cost)):
+            if not decision.stop and (refusal := self._refused_above() or self.purse.reserve(tokens, cost)):
                 return self.halt("budget", refusal)
             return decision
 
@@ -188,9 +167,9 @@ class Run:
                 self.before_recording(signals)
             self.trail.write(signals)
             usage, stopped_before = signals.usage, progress.stop is not None
-            refusal = self._purse.settle(usage.tokens, signals.step_cost_usd, estimated=usage.estimated)
+            refusal = self.purse.settle(usage.tokens, signals.step_cost_usd, estimated=usage.estimated)
             refusal = refusal or self._refused_above()
-            if signals.step_cost_usd is None and self._purse.shares_dollars:
+            if signals.step_cost_usd is None and self.purse.shares_dollars:
                 raise UnknownPrice.of(step.model, "a shared dollar limit")
             decision = self._answer(signals, self._engine.after_step(signals))
             if progress.engine.faults:
@@ -226,7 +205,7 @@ class Run:
             if self.outcome is not None:
                 raise _ended(self.outcome)
             decision = self._lift(grant)
-            self._purse.own.refresh()
+            self.purse.own.refresh()
             return decision
 
     def halt(self, rule: str, reason: str) -> Decision:
@@ -237,7 +216,8 @@ class Run:
     def call_lost(self) -> None:
         """A call ended with no usage. It may well be billed, so what was reserved for it counts as spent."""
         with self._lock:
-            self._purse.charge_reservation()
+            if self.progress.reserved is not None:
+                self.purse.charge(*self.progress.reserved, estimated=True)
 
     def out_of_time(self) -> None:
         """A call was cut off at the deadline, which may be that of a run above this one."""
@@ -257,7 +237,7 @@ class Run:
         """The outcome if the run ended now. `details` are further fields of it."""
         with self._lock:
             spent = self.spent
-            overshoot = self.progress.engine.allowance.overshoot(self.policy, spent) | self._purse.overshoot
+            overshoot = self.progress.engine.allowance.overshoot(self.policy, spent) | self.purse.overshoot
             known = {"task_id": self.options.get("task_id"), "abandoned": self.abandoned}
             return self.progress.outcome(answer, error, spent=spent, overshoot=overshoot, **known | details)
 
@@ -268,9 +248,9 @@ class Run:
                 return self.outcome
             if error is not None:
                 self.call_lost()
-            self._purse.release()
+            self.purse.release()
             outcome = self.so_far(answer, error, **details)
-            self._report(outcome)
+            close_run(outcome, self.options, self.progress, self.trail)
             self.progress.engine.stop = Decision(
                 action=Action.STOP, step=outcome.spent.steps, rule="ended", reason="it has ended", hard=True
             )
@@ -320,14 +300,3 @@ class Run:
         if self.ancestors and (left := self.ancestors[0].seconds_left) is not None and left <= 0:
             return "the run that started it has reached its deadline"
         return None
-
-    def _report(self, outcome: Outcome) -> None:
-        breaker, failed = self.options.get("breaker"), outcome.status in (Status.VIOLATED, Status.FAILED)
-        if breaker is not None and (failed or outcome):
-            try:
-                breaker.report(
-                    breaker_key(self.options), healthy=not failed, trial=self.progress.breaker_trial
-                )
-            except Exception as error:
-                self.trail.fault(f"the breaker raised {type(error).__name__}", error)
-        self.trail.write(Ended.of(outcome, time.time()))

@@ -26,7 +26,10 @@ class Trail:
             try:
                 listener(record)
             except Exception as error:
-                self.fault(f"{name} raised {type(error).__name__}", error)
+                self.raised(name, error)
+
+    def raised(self, who: str, error: BaseException) -> None:
+        self.fault(f"{who} raised {type(error).__name__}", error)
 
     def fault(self, what: str, error: BaseException | None = None) -> None:
         """`what` is recorded, so it holds no text from the run. The error itself is only logged."""

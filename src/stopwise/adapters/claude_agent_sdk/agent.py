@@ -151,6 +151,6 @@ class Agent:
         """The call that wrote the summary reports no usage."""
         run = self.session.run
         usage = usage_after(self._usage, run.progress.tracker.tool_output_tokens, tokens_in(len(summary)))
-        run.progress.reserved = usage.tokens, run.prices.cost(self._model, usage) if self._model else None
-        run.call_lost()
+        cost = run.prices.cost(self._model, usage) if self._model else None
+        run.purse.charge(usage.tokens, cost, estimated=True)
         run.compacted()

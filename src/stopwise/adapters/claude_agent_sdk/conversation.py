@@ -16,7 +16,7 @@ from stopwise.adapters.guard import Guard
 from stopwise.adapters.unfinished import Unfinished
 from stopwise.core.errors import StopwiseError
 from stopwise.core.outcome import RunStopped
-from stopwise.live.run import CURRENT_RUN
+from stopwise.live.current import CURRENT_RUN
 from stopwise.wire.claude_hooks import Answer, Event
 
 _OWN_LIMITS = {"error_max_turns": "max_turns", "error_max_budget_usd": "max_budget_usd"}

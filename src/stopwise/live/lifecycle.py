@@ -1,4 +1,4 @@
-"""How a run begins: the breaker's leave, the shadow draw, and the recording's first line."""
+"""How a run begins and ends: the shadow draw, the breaker, and the recording's first and last lines."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from msgspec import Struct
 from stopwise.core.engine import Engine
 from stopwise.core.errors import InputError
 from stopwise.core.events import Grant
-from stopwise.core.outcome import Outcome
+from stopwise.core.outcome import Outcome, Status
 from stopwise.core.policy import PolicyData
 from stopwise.core.signals import Spend
 from stopwise.core.tracker import Tracker
@@ -18,7 +18,7 @@ from stopwise.live.options import RunOptions
 from stopwise.live.progress import Progress
 from stopwise.live.recorder import Recorder
 from stopwise.live.trail import Trail
-from stopwise.wire.records import RECORDING_VERSION, Started
+from stopwise.wire.records import RECORDING_VERSION, Ended, Started
 
 
 class Resumed(Struct, frozen=True):
@@ -38,7 +38,7 @@ def run_id_of(options: RunOptions) -> str:
     return str(options.get("run_id") or f"{stem}-{os.urandom(6).hex()}")
 
 
-def breaker_key(options: RunOptions) -> str:
+def _breaker_key(options: RunOptions) -> str:
     return f"{_name(options.get('tenant')) or ''}/{_name(options.get('workflow')) or ''}"
 
 
@@ -49,7 +49,7 @@ def _name(given: object) -> str | None:
 
 def open_run(policy: PolicyData, options: RunOptions, resumed: Resumed | None) -> Progress:
     breaker = options.get("breaker")
-    trial = breaker is not None and breaker.admit(breaker_key(options))
+    trial = breaker is not None and breaker.admit(_breaker_key(options))
     # Not from `random`, which an application may have seeded.
     drawn = int.from_bytes(os.urandom(4)) < policy.holdout * 2**32
     shadow = policy.shadow or (drawn if resumed is None else resumed.shadow and policy.holdout > 0)
@@ -97,6 +97,16 @@ def open_trail(
         )
         trail.write(started)
     return trail
+
+
+def close_run(outcome: Outcome, options: RunOptions, progress: Progress, trail: Trail) -> None:
+    breaker = options.get("breaker")
+    if breaker is not None and outcome.status is not Status.STOPPED:
+        try:
+            breaker.report(_breaker_key(options), healthy=bool(outcome), trial=progress.breaker_trial)
+        except Exception as error:
+            trail.raised("the breaker", error)
+    trail.write(Ended.of(outcome, time.time()))
 
 
 def _stored(policy: PolicyData) -> dict[str, Any] | None:
