@@ -398,8 +398,14 @@ def test_a_step_limit_given_to_the_framework_loses_no_work(bench):
     assert "drawer shelf2" in goes_on(bench, error.history).text
 
 
+def test_the_step_that_reaches_the_frameworks_limit_is_checked_too(bench):
+    bench.play(exploring)
+    third = Never(lambda state: len(state["calls"]) == 3, "three is too many")
+    assert stopped(bench.agent(verify=third), step_limit=3).outcome.status == "violated"
+
+
 def test_bad_settings_are_refused_when_attaching(bench):
     with pytest.raises(TypeError, match="unknown option 'budgett'"):
         bench.driver.stopwise(budgett=Budget(cost_usd=1))
-    with pytest.raises(TypeError, match="is a Policy"):
+    with pytest.raises(TypeError, match="takes a Policy"):
         bench.driver.stopwise(MaxSteps(3))

@@ -136,8 +136,7 @@ class _Steering(AbstractCapability[Any]):
             return result
         ctx.messages.append(result.request)
         self._note_results(ctx.messages)
-        self.session.at_own_limit("request_limit")
-        await self.session.before_call(ctx.model, str)
+        await self.session.at_own_limit("request_limit")
         self._stop(ctx.messages)
         return End(FinalResult(self.unfinished))
 

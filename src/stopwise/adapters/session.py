@@ -13,7 +13,7 @@ from stopwise.adapters.calling import Caller
 from stopwise.adapters.guard import Guard
 from stopwise.adapters.media import at_token_size
 from stopwise.adapters.reserving import Reserving
-from stopwise.adapters.transcript import Transcript
+from stopwise.adapters.snapshots import Snapshots
 from stopwise.adapters.turn import Turn, as_measured, as_text
 from stopwise.adapters.unfinished import Unfinished
 from stopwise.adapters.watching import current_watch
@@ -23,7 +23,8 @@ from stopwise.core.outcome import Outcome, RunStopped
 from stopwise.core.step import ToolCall, Usage
 from stopwise.core.verdict import Verdict
 from stopwise.live.deadline import Deadline
-from stopwise.live.feedback import Feedback
+from stopwise.live.feedback import as_message
+from stopwise.live.progress import UNFINISHED
 
 DRAFT_TEXT = "That was a draft. Check it against the work so far, and give your final answer in full."
 CUT_OFF_TEXT = "Not finished: the run reached its deadline."
@@ -59,11 +60,11 @@ class Session(Caller):
         )
         """Whether a tool call can be held back, for frameworks in which watching for that costs time."""
         self.answer: Any = None
-        self._transcript = Transcript(earlier)
+        self._snapshots = Snapshots(earlier)
         self._turn: Turn | None = None
         self._notes: list[str] = []
         self._model_asked: str | None = None
-        self._prompt = self._own_limit = ""
+        self._prompt = ""
         self._messages = 0
         self._first, self._closing, self._answer_is_old = True, False, False
         self._closing_verdict: Verdict | None = None
@@ -75,8 +76,6 @@ class Session(Caller):
         run = self.run
         if self._turn is not None:
             await self._judge(claimed=False)
-        if self._own_limit:
-            self.halt(self._own_limit, f"it reached the framework's own {self._own_limit}")
         if self._closing or run.progress.violation is not None or run.outcome is not None:
             return None
         if messages < COMPACTED_BELOW * self._messages:
@@ -154,9 +153,11 @@ class Session(Caller):
         accepted, stop = await self._judge(claimed=True, last=last), self.run.progress.stop
         return accepted or last or self._closing or (stop is not None and not stop.closing)
 
-    def at_own_limit(self, name: str) -> None:
-        """The limit that the user gave the framework allows no further call. The next one stops the run."""
-        self._own_limit = name
+    async def at_own_limit(self, name: str) -> None:
+        """The limit that the user gave the framework allows no further call."""
+        if self._turn is not None:
+            await self._judge(claimed=False)
+        self.halt(name, f"it reached the framework's own {name}")
 
     def tell(self, text: str) -> None:
         self._notes.append(text)
@@ -172,26 +173,18 @@ class Session(Caller):
         self.run.out_of_time()
 
     def halt(self, rule: str, reason: str) -> None:
-        """Stop for a cause outside the policy, such as a limit that the user gave the framework."""
+        """Stop for a cause outside the policy, unless the run has been stopped already."""
         self._observe(claimed=False)
         if self.run.progress.stop is None:
             self.run.halt(rule, reason)
+
+    def interrupted(self) -> None:
+        self.halt("interrupted", UNFINISHED)
 
     def pause(self) -> None:
         """The framework hands back to its caller with tool calls open. That is no error, and no answer."""
         self.halt("paused", "it waits for a person or an outside tool")
         self.finish()
-
-    def set_aside(self) -> None:
-        """The run may wait for ever, so it keeps hold only of what its last call really used."""
-        if self._reserving and (turn := self._turn) and turn.usage and turn.usage.tokens:
-            self.run.set_clock(self.run.progress.seconds)  # the wait does not count
-            self._reserving.hold(turn.usage, turn.model)
-
-    def taken_up(self) -> None:
-        """The framework has paused the run, and now goes on with it for another caller."""
-        self._watch = current_watch()
-        self.run.set_clock(self.run.progress.seconds)
 
     @contextmanager
     def ending_on_error(self) -> Iterator[None]:
@@ -216,14 +209,14 @@ class Session(Caller):
         with suppress(UnknownPrice):  # nothing is left to limit
             self._observe(claimed=False)
         if self._answer_is_old and error is None:
-            self.halt("interrupted", "it was ended before the agent had finished")
+            self.interrupted()
         progress = self.run.progress
         steps, violated = progress.tracker.steps, progress.violation is not None
         unfinished = not progress.ending(self.answer, error)[0].finished
         outcome = self.run.finish(
             None if violated else self.answer,
             error,
-            state=self._transcript.state(steps) if unfinished or self.guard.verifier is not None else None,
+            state=self._snapshots.take(steps) if unfinished or self.guard.verifier is not None else None,
             partial_verdict=None if violated else self._closing_verdict,
         )
         self._watch.outcomes.append(outcome)
@@ -234,11 +227,11 @@ class Session(Caller):
         if last or self._closing:  # no other model gets a turn, so this answer stands as it is
             self.run.progress.routing.drafted = False
         if claimed and self.run.drafted:
-            self._notes.append(DRAFT_TEXT)
+            self.tell(DRAFT_TEXT)
             return False
         if verifier is not None and (claimed or verifier.every_step):
             steps, answer = self.run.progress.tracker.steps, self.answer if claimed else None
-            state = self._transcript.state(steps, claimed=claimed, answer=answer)
+            state = self._snapshots.take(steps, claimed=claimed, answer=answer)
             try:
                 with self.as_parent():
                     verdict = await self.wait(verifier(state))
@@ -250,10 +243,8 @@ class Session(Caller):
         if claimed and (verdict is None or verdict):
             return True
         # "Not done yet" is no news to an agent that is still at work, and would come as a user's message.
-        if claimed or decision is not CONTINUE:
-            self._notes += [
-                note.text for note in Feedback().notes(decision, verdict if claimed else None, claimed)
-            ]
+        if claimed or decision.nudge:
+            self.tell(as_message(decision, verdict if claimed else None))
         return False
 
     def _observe(self, claimed: bool) -> Decision:
@@ -261,7 +252,7 @@ class Session(Caller):
         if turn is None:
             return CONTINUE
         step = turn.as_step(self._prompt, self.answer if claimed else None, claimed)
-        self._transcript.new_steps.append(step)
+        self._snapshots.new_steps.append(step)
         return self.run.observe(as_measured(step))
 
     def _route(self) -> Any:

@@ -123,7 +123,7 @@ class _Steering:
     def may_call(self) -> bool:
         agent = self.agent
         if self.actions_left <= 0:
-            self.session.at_own_limit("max_steps")
+            now(self.session.at_own_limit("max_steps"))
         call = now(
             self.session.before_call(
                 self.model,

@@ -137,7 +137,7 @@ class Stopwise(Plugin):
 
 async def _follow_up(session: _Session, result: Any) -> Any:
     if result.stop_reason.startswith("limit_"):
-        session.halt(result.stop_reason, f"it reached the framework's own {result.stop_reason}")
+        await session.at_own_limit(result.stop_reason)
     elif session.unwinding:
         session.unwinding = False
         return "Go on."

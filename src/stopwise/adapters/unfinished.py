@@ -6,6 +6,8 @@ from stopwise.adapters.turn import as_text
 from stopwise.core.outcome import Outcome
 
 FLAG = "[Not finished: "
+NOTICE = "stopwise_stopped"
+"""In a message's metadata, it marks one that stands for a model call which was not made."""
 
 
 class Unfinished(str):

@@ -14,7 +14,7 @@ from stopwise.core.verdict import Verdict
 from stopwise.hook.meter import Meter
 from stopwise.hook.setup import Setup
 from stopwise.hook.store import AgentState
-from stopwise.live.feedback import Feedback
+from stopwise.live.feedback import as_message
 from stopwise.live.lifecycle import Resumed
 from stopwise.live.options import RunOptions
 from stopwise.live.run import Run
@@ -71,7 +71,7 @@ class Agent:
             if not outcome:
                 return self.event.halt(outcome)
             return {"systemMessage": f"stopwise: {outcome}"} if verdict else {}
-        return self.go_on("\n\n".join(note.text for note in Feedback().notes(decision, verdict, True)))
+        return self.go_on(as_message(decision, verdict))
 
     def go_on(self, note: str = "") -> Answer:
         """Let the next model call be made, if it may."""

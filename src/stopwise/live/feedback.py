@@ -22,3 +22,8 @@ class Feedback:
                 notes.append(Note("feedback", feedback or "The task is not done yet.", verdict.verifier))
             self._told = feedback, self._told[1] if claimed else feedback
         return notes
+
+
+def as_message(decision: Decision, refusal: Verdict | None) -> str:
+    """Any nudge, and the feedback on a refused claim, for an agent that takes them as one message."""
+    return "\n\n".join(note.text for note in Feedback().notes(decision, refusal, claimed=True))

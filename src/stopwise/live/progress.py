@@ -15,6 +15,8 @@ from stopwise.core.routing import Routing
 from stopwise.core.tracker import Tracker
 from stopwise.core.verdict import COMPLETE, VIOLATION, Verdict
 
+UNFINISHED = "it was ended before the agent had finished"
+
 
 class Progress(Struct, kw_only=True):
     """A process that lives for one event stores this, and hands it to the next `Run`."""
@@ -106,7 +108,7 @@ class Progress(Struct, kw_only=True):
         if self.routing.drafted:
             return Status.STOPPED, "it was ended on a draft, which the strong model had still to give again"
         if answer is None and not self.claim and not (judged and judged.claimed):
-            return Status.STOPPED, "it was ended before the agent had finished"
+            return Status.STOPPED, UNFINISHED
         if judged is None:
             return Status.UNVERIFIED, ""
         if judged.status is COMPLETE and not judged.fault and not self.refusing:

@@ -143,7 +143,7 @@ class Conversation:
             return
         if (left := agent.session.run.seconds_left) is not None and left <= 0:
             agent.session.out_of_time()
-        agent.session.halt("interrupted", "it was ended before the agent had finished")
+        agent.session.interrupted()
 
     def _set_timer(self, seconds: float | None) -> None:
         async def interrupt_after(delay: float) -> None:

@@ -11,9 +11,10 @@ from google.adk.events import Event
 from google.adk.runners import Runner
 from google.genai import types
 
-from stopwise.adapters.google_adk.plugin import FAMILIES, NOTICE, Family, Plugin, said, text_of
+from stopwise.adapters.google_adk.plugin import FAMILIES, Family, Plugin, said, text_of
 from stopwise.adapters.guard import Guard, Settings, Unsupported
 from stopwise.adapters.session import CUT_OFF_TEXT
+from stopwise.adapters.unfinished import NOTICE
 from stopwise.core.errors import StopwiseError
 from stopwise.core.policy import PolicyData
 from stopwise.live.deadline import Deadline

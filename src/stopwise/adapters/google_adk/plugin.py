@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from stopwise.adapters.guard import Guard
 from stopwise.adapters.session import Session
-from stopwise.adapters.unfinished import FLAG, Unfinished
+from stopwise.adapters.unfinished import FLAG, NOTICE, Unfinished
 from stopwise.core.outcome import RunStopped
 from stopwise.core.step import ToolCall, Usage
 from stopwise.live.current import CURRENT_RUN
@@ -22,7 +22,6 @@ from stopwise.live.run import Run
 
 DEFAULT_MAX_LLM_CALLS = 500
 ANSWER_TOOL = "set_model_response"
-NOTICE = "stopwise_stopped"
 
 
 class _Session(Session):
@@ -66,7 +65,7 @@ class Plugin(BasePlugin):
             return None
         session, config = family.member(callback_context), llm_request.config
         if family.calls_left <= 0:
-            session.at_own_limit("max_llm_calls")
+            await session.at_own_limit("max_llm_calls")
         family.calls_left -= 1
         call = await session.before_call(
             llm_request.model,

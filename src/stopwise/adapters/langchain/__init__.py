@@ -20,9 +20,10 @@ from langgraph.types import Command
 
 from stopwise.adapters.calling import now
 from stopwise.adapters.guard import Guard, Settings
-from stopwise.adapters.langchain.model_call import NOTICE, ask, describe, note_results
+from stopwise.adapters.langchain.model_call import ask, describe, note_results
 from stopwise.adapters.langchain.runs import Runs
 from stopwise.adapters.session import NoResult
+from stopwise.adapters.unfinished import NOTICE
 from stopwise.core.policy import PolicyData
 
 

@@ -4,20 +4,16 @@ from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any
 
-from langchain.agents.middleware import (
-    ModelRequest,
-    ModelResponse,
-)
+from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain.agents.structured_output import StructuredOutputError
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from stopwise.adapters.langchain.runs import GraphSession
 from stopwise.adapters.session import Session
-from stopwise.adapters.unfinished import FLAG
+from stopwise.adapters.unfinished import NOTICE, Unfinished
 from stopwise.core.step import ToolCall, Usage
 from stopwise.live.deadline import Deadline
 
-NOTICE = "stopwise_stopped"
 # What `ModelRetryMiddleware` puts in place of an answer.
 GAVE_UP = "Model call failed after"
 
@@ -27,7 +23,9 @@ async def ask(
 ) -> ModelResponse[Any]:
     messages, session.tool_may_answer = request.messages, False
     note_results(session, messages)
-    _keep_within_recursion_limit(session, request.state)
+    state: Any = request.state
+    if session.near_recursion_limit(state["stopwise_nodes_left"]):
+        await session.at_own_limit("recursion_limit")
     call = await session.before_call(
         request.model,
         lambda: [
@@ -72,18 +70,10 @@ def _replied(session: Session, reply: AIMessage, answer_tools: list[str]) -> Non
 
 def _notice(session: Session, request: ModelRequest[Any]) -> ModelResponse[Any]:
     """Ends the graph's loop. Raising here would look like a failed call to middleware that retries."""
-    text = f"{FLAG}{session.run.so_far()}]"
+    text = str(Unfinished(session.run.so_far()))
     # An agent with a typed output and no tools leaves its loop only with a structured response.
     typed = None if request.response_format is None else text
     return ModelResponse([AIMessage(text, response_metadata={NOTICE: True})], typed)
-
-
-def _keep_within_recursion_limit(session: GraphSession, state: Any) -> None:
-    left = state["stopwise_nodes_left"]
-    session.nodes_a_step = max(session.nodes_a_step, session.nodes_left - left)
-    session.nodes_left = left
-    if left < 2 * session.nodes_a_step:
-        session.at_own_limit("recursion_limit")
 
 
 def note_results(session: Session, messages: Sequence[BaseMessage]) -> None:

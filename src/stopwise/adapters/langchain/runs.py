@@ -11,7 +11,7 @@ from langgraph.runtime import Runtime, get_runtime
 
 from stopwise.adapters.guard import Guard
 from stopwise.adapters.session import Session
-from stopwise.adapters.watching import LEFT_BEHIND
+from stopwise.adapters.watching import LEFT_BEHIND, current_watch
 from stopwise.core.outcome import Outcome
 
 # A run that is interrupted may never be taken up again.
@@ -26,6 +26,23 @@ class GraphSession(Session):
     tool_may_answer = False
     nodes_left = 0
     nodes_a_step = 2
+
+    def near_recursion_limit(self, nodes_left: int) -> bool:
+        """Whether the graph lacks room for another step and for the notice of a stop after it."""
+        self.nodes_a_step = max(self.nodes_a_step, self.nodes_left - nodes_left)
+        self.nodes_left = nodes_left
+        return nodes_left < 2 * self.nodes_a_step
+
+    def set_aside(self) -> None:
+        """The run may wait for ever, so it keeps hold only of what its last call really used."""
+        if self._reserving and (turn := self._turn) and turn.usage and turn.usage.tokens:
+            self.run.set_clock(self.run.progress.seconds)  # the wait does not count
+            self._reserving.hold(turn.usage, turn.model)
+
+    def taken_up(self) -> None:
+        """The graph was interrupted, and now goes on with the run for another caller."""
+        self._watch = current_watch()
+        self.run.set_clock(self.run.progress.seconds)
 
 
 class Runs:

@@ -3,11 +3,7 @@
 from dataclasses import replace
 from typing import Any, Unpack
 
-from agents import (
-    Agent,
-    RunResult,
-    RunResultStreaming,
-)
+from agents import Agent, RunResult, RunResultStreaming
 from agents.run import DEFAULT_MAX_TURNS, AgentRunner, get_default_agent_runner, set_default_agent_runner
 
 from stopwise.adapters.guard import Guard, Settings

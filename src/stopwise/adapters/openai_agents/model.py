@@ -5,13 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import Any
 
-from agents import (
-    Agent,
-    Model,
-    ModelResponse,
-    ModelSettings,
-    RunConfig,
-)
+from agents import Agent, Model, ModelResponse, ModelSettings, RunConfig
 
 from stopwise.adapters.session import NextCall
 

@@ -166,7 +166,7 @@ class Steering(RunHooks[Any]):
         self.stopped_below.clear()
         items = request.input
         if self.max_turns is not None and len(self.responses) >= self.max_turns:
-            session.at_own_limit("max_turns")
+            await session.at_own_limit("max_turns")
         self.history.before_call(items)
         self.call = await session.before_call(
             self.given.model or data.agent.model or get_default_model(),

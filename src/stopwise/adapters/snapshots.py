@@ -9,14 +9,14 @@ from stopwise.core.state import State
 from stopwise.core.step import Step, ToolCall
 
 
-class Transcript:
+class Snapshots:
     """`calls` lists the tool calls that ran and `texts` what the model wrote. It is built only on demand."""
 
     def __init__(self, earlier: State | None) -> None:
         self._state = earlier
         self.new_steps: list[Step] = []
 
-    def state(self, version: int, *, claimed: bool = False, answer: Any = None) -> State:
+    def take(self, version: int, *, claimed: bool = False, answer: Any = None) -> State:
         steps, self.new_steps = self.new_steps, []
         calls = [_as_data(call) for step in steps for call in step.calls if call.ran]
         texts = [step.text for step in steps if step.text]
