@@ -14,7 +14,7 @@ from stopwise.core.errors import InputError, StopwiseError
 from stopwise.core.rule import KINDS
 from stopwise.hook.respond import respond
 from stopwise.hook.session import HANDLERS
-from stopwise.hook.setup import FOLDER, Setup, project_of
+from stopwise.hook.setup import CHECK_SECONDS, RECORDINGS, Setup, project_of
 from stopwise.wire.claude_hooks import Event
 
 # To Claude Code, a hook's exit status 2 means "block": every prompt, tool call and answer would be refused.
@@ -60,13 +60,13 @@ def _add_setup_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--check", action="append", metavar="COMMAND", help="must exit with 0 before the agent may finish")
     add("--tests", action="append", metavar="COMMAND", help="the same, judged by the runner's JUnit report")
-    add("--check-timeout", type=float, metavar="S", help="for each of them (default: 600)")
+    add("--check-timeout", type=float, metavar="S", help=f"for each of them (default: {CHECK_SECONDS})")
     add("--policy", metavar="FILE", help="a policy file, in place of the default loop rules")
     add_limit = parser.add_argument_group("limits on a whole session").add_argument
     for flag, (value, about) in LIMITS.items():
         add_limit(f"--{flag}", type=int if value == "N" else amount, metavar=value, help=about)
     add("--price", action="append", metavar="MODEL=IN,OUT", help="a model's dollars per million tokens")
-    add("--record", metavar="FOLDER", help=f"for the recordings (default: {FOLDER / 'runs'})")
+    add("--record", metavar="FOLDER", help=f"for the recordings (default: {RECORDINGS})")
     add("--shared", action="store_true", help="for the whole team: settings.json, and stopwise from PATH")
 
 
@@ -87,9 +87,9 @@ def _setup(args: argparse.Namespace, project: Path) -> Setup:
         limits=[kind(limit) for kind, limit in limits.items() if limit is not None],
         checks=args.check or (),
         tests=args.tests or (),
-        check_seconds=args.check_timeout or 600,
+        check_seconds=args.check_timeout or CHECK_SECONDS,
         prices=prices,
-        record=Path(args.record or FOLDER / "runs"),
+        record=Path(args.record or RECORDINGS),
     )
 
 

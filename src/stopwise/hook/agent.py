@@ -1,7 +1,6 @@
 """One agent's run, taken up for the length of one event. Each turn ends it, and the next resumes it."""
 
 import msgspec
-from msgspec import structs
 
 from stopwise.core.decision import Decision
 from stopwise.core.errors import StopwiseError
@@ -18,7 +17,7 @@ from stopwise.live.feedback import as_message
 from stopwise.live.lifecycle import Resumed
 from stopwise.live.options import RunOptions
 from stopwise.live.run import Run
-from stopwise.wire.claude_hooks import ANSWER_TOOL, Answer, Event
+from stopwise.wire.claude_hooks import ANSWER_TOOL, Answer, Batch, Event
 from stopwise.wire.policy_file import policy_from_data, policy_to_data
 
 
@@ -40,23 +39,13 @@ class Agent:
             self.run = self._begin(begin, options)
         self.meter = Meter(setup, state, self.run, event)
 
-    def before_tool(self) -> Answer:
-        state, call_id = self.state, self.event.tool_use_id
-        decision = self.run.before_tools([*state.allowed, call_id])
-        (state.held if decision.stop else state.allowed).append(call_id)
-        return self.event.deny(decision.not_run_result) if decision.stop else {}
-
     def after_tools(self, news: str) -> Answer:
-        state, batch = self.state, self.event.tool_calls
-        calls = [
-            structs.replace(call.as_tool_call(state.failed), ran=call.tool_use_id not in state.held)
-            for call in batch
-            if call.tool_name != ANSWER_TOOL
-        ]
-        answers = [call.as_tool_call(state.failed) for call in batch if call.tool_name == ANSWER_TOOL]
+        state = self.state
+        batch = state.batch.close(self.event)
+        calls = [call for call in batch if call.name != ANSWER_TOOL]
+        answers = [call for call in batch if call.name == ANSWER_TOOL]
         decision = self.meter.count(calls, claim=bool(answers))
         verdict, state.typed_answer = state.typed_answer, None
-        state.allowed, state.held, state.failed = [], [], []
         if verdict is not None and not (verdict and calls):  # calls beside it may undo what was checked
             self.run.verdict(verdict, claimed=True)
         state.answered = any(not answer.error for answer in answers) and (verdict is None or bool(verdict))
@@ -113,5 +102,5 @@ class Agent:
             run = Run(policy, options, Resumed(spent, Grant() if capped else granted, before.engine.shadow))
             run.progress.model = before.model
         state.progress, state.ended, state.answered, state.typed_answer = run.progress, None, False, None
-        state.allowed, state.held, state.failed = [], [], []
+        state.batch = Batch()
         return run

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from stopwise.core.errors import StopwiseError
 from stopwise.core.verdict import Verdict
-from stopwise.hook.session import HANDLERS, Check, Session
+from stopwise.hook.session import HANDLERS, NeedsCheck, Session
 from stopwise.hook.setup import Setup
 from stopwise.hook.store import opened
 from stopwise.wire.claude_hooks import Answer, Event
@@ -29,7 +29,7 @@ def _respond(setup: Setup, event: Event) -> Answer:
         return {}
     with opened(setup.project, event.session_id) as state:
         answer = HANDLERS[event.hook_event_name](Session(setup, state, event))
-    if not isinstance(answer, Check):
+    if not isinstance(answer, NeedsCheck):
         return answer
     verdict = _check(setup, event)
     with opened(setup.project, event.session_id) as state:

@@ -18,7 +18,7 @@ from stopwise.wire.claude_transcript import Transcript
 MAIN = ""
 
 
-class Check(NamedTuple):
+class NeedsCheck(NamedTuple):
     """The answer depends on the user's check, which runs without the lock."""
 
     then: Callable[["Session", Verdict], Answer]
@@ -41,13 +41,13 @@ class Session:
         agent.meter.catch_up()
         return agent.go_on(self._take_notes())
 
-    def before_tool(self) -> Answer | Check:
+    def before_tool(self) -> Answer | NeedsCheck:
         if self._stopped(self.id):
             return self.event.halt(self._own(self.id).reason)
         agent = self._working()
         if self.event.tool_name != ANSWER_TOOL:
-            return agent.before_tool()
-        return Check(Session._gate_typed_answer) if self.id == MAIN and self.setup.verifies else {}
+            return agent.state.batch.admit(self.event, agent.run.before_tools)
+        return NeedsCheck(Session._gate_typed_answer) if self.id == MAIN and self.setup.verifies else {}
 
     def on_permission_request(self) -> Answer:
         self.state.asking.append(self.id)
@@ -55,7 +55,7 @@ class Session:
 
     def after_tool(self) -> Answer:
         if self.event.hook_event_name == "PostToolUseFailure":
-            self._own(self.id).failed.append(self.event.tool_use_id)
+            self._own(self.id).batch.failed.append(self.event.tool_use_id)
         return {}
 
     def after_tools(self) -> Answer:
@@ -67,7 +67,7 @@ class Session:
             self.state.notes.append(f"Sub-agent {self.id} did not finish. It was {agent.state.reason}.")
         return answer
 
-    def on_stop(self) -> Answer | Check:
+    def on_stop(self) -> Answer | NeedsCheck:
         if self._stopped(self.id):
             return self.event.halt(self._own(self.id).reason)
         agent, main = self._working(), self.id == MAIN
@@ -79,7 +79,7 @@ class Session:
         decision = CONTINUE if agent.state.answered else agent.meter.count([], claim=True)
         if not (main and self.setup.verifies) or agent.run.progress.judged is not None:
             return agent.after_claim(decision, None)
-        return Check(partial(Session._judge, decision=decision, seen=self._work_done()))
+        return NeedsCheck(partial(Session._judge, decision=decision, seen=self._work_done()))
 
     def on_sub_agent_start(self) -> Answer:
         self._agent(self.id, begin=not self._own(self.id).working)
@@ -104,9 +104,8 @@ class Session:
     def fail(self, error: BaseException) -> None:
         """Record a fault of the hook's own, so that no earlier outcome stands for this turn."""
         own = self._own(MAIN)
-        Agent(self.setup, own, self.event, self._options(MAIN), None if own.working else PolicyData()).end(
-            error
-        )
+        policy = None if own.working else PolicyData()  # the user's may be what cannot be read
+        Agent(self.setup, own, self.event, self._options(MAIN), policy).end(error)
 
     def _gate_typed_answer(self, verdict: Verdict) -> Answer:
         self._own(MAIN).typed_answer = verdict
@@ -119,7 +118,7 @@ class Session:
 
     def _work_done(self) -> object:
         return [
-            (own.progress and own.progress.tracker.steps, own.allowed[:])
+            (own.progress and own.progress.tracker.steps, own.batch.allowed[:])
             for own in self.state.agents.values()
         ]
 
@@ -185,7 +184,7 @@ class Session:
                 own.progress.seconds += passed
 
 
-HANDLERS: dict[str, Callable[[Session], Answer | Check]] = {
+HANDLERS: dict[str, Callable[[Session], Answer | NeedsCheck]] = {
     "UserPromptSubmit": Session.on_prompt,
     "PreToolUse": Session.before_tool,
     "PermissionRequest": Session.on_permission_request,

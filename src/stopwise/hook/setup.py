@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from stopwise.verify import Verifier
 
 FOLDER = Path(".claude", "stopwise")
+RECORDINGS = FOLDER / "runs"
 WORKTREES = Path(".claude", "worktrees")
+CHECK_SECONDS = 600
 
 
 def project_of(folder: Path) -> Path:
@@ -28,9 +30,9 @@ class Setup(Struct, frozen=True, kw_only=True):
     limits: Sequence[Rule] = ()
     checks: Sequence[str] = ()
     tests: Sequence[str] = ()
-    check_seconds: float = 600
+    check_seconds: float = CHECK_SECONDS
     prices: dict[str, Price] = {}
-    record: Path = FOLDER / "runs"
+    record: Path = RECORDINGS
 
     @property
     def verifies(self) -> bool:

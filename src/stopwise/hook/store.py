@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from stopwise.core.errors import InputError
 from stopwise.core.outcome import Status
@@ -14,6 +14,7 @@ from stopwise.core.step import Usage
 from stopwise.core.verdict import Verdict
 from stopwise.hook.setup import FOLDER
 from stopwise.live.progress import Progress
+from stopwise.wire.claude_hooks import Batch
 from stopwise.wire.claude_transcript import Transcript
 from stopwise.wire.files import append, file_name, replacing
 
@@ -37,10 +38,7 @@ class AgentState(Struct):
     """Of the latest model call."""
     counted: dict[str, tuple[int, float | None]] = {}
     """Tokens and dollars charged, by a reply's id or, for one that was not written yet, by a call's."""
-    allowed: list[str] = []
-    """The calls of the present batch, like `held` and `failed`."""
-    held: list[str] = []
-    failed: list[str] = []
+    batch: Batch = field(default_factory=Batch)
     typed_answer: Verdict | None = None
     """The verdict on a typed answer whose batch is under way."""
     answered: bool = False

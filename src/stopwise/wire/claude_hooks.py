@@ -1,13 +1,14 @@
 """Claude Code's hook protocol, which its command hooks and the Agent SDK's callbacks both speak."""
 
 import json
-from collections.abc import Container
+from collections.abc import Callable, Container, Sized
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
 
+from stopwise.core.decision import Decision
 from stopwise.core.errors import InputError
 from stopwise.core.step import ToolCall
 from stopwise.wire.messages import result_of
@@ -116,3 +117,25 @@ class Event(Call, kw_only=True):
 
     def _specific(self, **fields: str) -> Answer:
         return {"hookSpecificOutput": {"hookEventName": self.hook_event_name, **fields}}
+
+
+class Batch(Struct):
+    """The ids of one reply's tool calls. Hooks learn of them one by one, and of their results together."""
+
+    allowed: list[str] = []
+    held: list[str] = []
+    failed: list[str] = []
+
+    def admit(self, event: Event, before_tools: Callable[[Sized], Decision]) -> Answer:
+        decision = before_tools([*self.allowed, event.tool_use_id])
+        (self.held if decision.stop else self.allowed).append(event.tool_use_id)
+        return event.deny(decision.not_run_result) if decision.stop else {}
+
+    def close(self, event: Event) -> list[ToolCall]:
+        """The calls with their results. The next batch begins."""
+        calls = [
+            structs.replace(call.as_tool_call(self.failed), ran=call.tool_use_id not in self.held)
+            for call in event.tool_calls
+        ]
+        self.allowed, self.held, self.failed = [], [], []
+        return calls

@@ -8,7 +8,7 @@ from stopwise.adapters.claude_agent_sdk.replies import Streamed, Written
 from stopwise.adapters.session import Session
 from stopwise.core.content import tokens_in
 from stopwise.core.step import Usage
-from stopwise.wire.claude_hooks import ANSWER_TOOL, WAITING, Answer, Call, Event, comparable
+from stopwise.wire.claude_hooks import ANSWER_TOOL, WAITING, Answer, Batch, Call, Event, comparable
 from stopwise.wire.claude_transcript import Reply, usage_after
 
 ALONE_TEXT = "Give the answer by itself, once the other calls have returned."
@@ -37,9 +37,7 @@ class Agent:
         self._usage: Usage | None = None
         self._guessed: set[str | None] = set()
         self._model: str | None = None
-        self._allowed: list[str] = []
-        self._held: set[str] = set()
-        self._failed: set[str] = set()
+        self._batch = Batch()
         self._typed: bool | None = None
         """Whether the latest reply's typed answer let the run end, if it gave one."""
 
@@ -47,14 +45,16 @@ class Agent:
         match event.hook_event_name:
             case "UserPromptSubmit" | "SubagentStart":
                 return await self._go_on(event, news)
+            case "PreToolUse" if event.tool_name == ANSWER_TOOL and event.agent_id is None:
+                return await self._on_typed_answer(event)
             case "PreToolUse":
-                return await self._before_tool(event)
+                return self._batch.admit(event, self.session.run.before_tools)
             case "PostToolBatch":
                 return await self._after_tools(event, news)
             case "Stop" | "SubagentStop":
                 return await self._on_stop(event)
             case "PostToolUseFailure":
-                self._failed.add(event.tool_use_id)
+                self._batch.failed.append(event.tool_use_id)
             case "PostCompact":
                 self._compacted(event.compact_summary)
         return {}
@@ -76,24 +76,13 @@ class Agent:
         call = await self.session.before_call(self._model, lambda: event.prompt)
         return self._halt(event) if call is None else event.tell(f"{news}\n{call.note}".strip())
 
-    async def _before_tool(self, event: Event) -> Answer:
-        if event.tool_name == ANSWER_TOOL and event.agent_id is None:
-            return await self._on_typed_answer(event)
-        decision = self.session.run.before_tools([*self._allowed, event.tool_use_id])
-        if decision.stop:
-            self._held.add(event.tool_use_id)
-            return event.deny(decision.not_run_result)
-        self._allowed.append(event.tool_use_id)
-        return {}
-
     async def _after_tools(self, event: Event, news: str) -> Answer:
         if self._typed is None:
             await self._await_reply(event, event.tool_calls)
-        calls = [call.as_tool_call(self._failed) for call in event.tool_calls]
+        calls = self._batch.close(event)
         for call in calls:
             self.session.returned(call.id, call.result, call.error)
-        self.session.held_only(self._held)
-        self._allowed, self._held, self._failed = [], set(), set()
+        self.session.held_only({call.id for call in calls if not call.ran})
         if self._typed and not any(call.error for call in calls):
             return {}
         self.over = False
