@@ -6,7 +6,7 @@ import claude_agent_sdk as sdk
 import pytest
 from claude_agent_sdk._internal.transport import subprocess_cli
 
-from stopwise import Breaker, BreakerOpen, MaxSteps, MaxTokens, Policy, Router, RunStopped, Verdict
+from stopwise import Breaker, BreakerOpen, Budget, MaxSteps, MaxTokens, Policy, Router, RunStopped, Verdict
 from stopwise.adapters import watch
 from stopwise.adapters.claude_agent_sdk import Stopwise
 from stopwise.adapters.guard import Unsupported
@@ -70,6 +70,27 @@ def test_an_interrupt_after_a_refused_answer_is_no_finish(server):
     with pytest.raises(RunStopped) as caught:
         asyncio.run(talk())
     assert (caught.value.outcome.decision.rule, caught.value.outcome.spent.steps) == ("interrupted", 3)
+
+
+@pytest.mark.parametrize("by_sub_agent", [False, True])
+def test_the_last_call_is_paid_for_when_the_caller_leaves_early(server, tmp_path, by_sub_agent):
+    slow, budget = bash(f"touch {tmp_path}/began; sleep 60"), Budget(tokens=9000)
+    helped = Reply(calls=[("helper", {"prompt": "Help."})])
+    server.play(TASK, helped if by_sub_agent else bash("echo"), slow)
+    server.play("Help.", bash("echo"), slow)
+
+    async def leave():
+        async with Stopwise(budget=budget).client(isolated(server, **TOOLS)) as client:
+            await client.query(TASK)
+            while not (tmp_path / "began").exists():
+                await asyncio.sleep(0.01)
+
+    with watch() as run:
+        asyncio.run(leave())
+    spent = run.outcome.spent
+    assert (run.outcome.status, spent.estimated) == ("stopped", by_sub_agent)
+    assert 9000 - budget.left["tokens"] == spent.tokens
+    assert spent.tokens == (pytest.approx(3300, abs=200) if by_sub_agent else 2200)
 
 
 def test_the_program_does_not_overrule_the_ninth_refusal(server):

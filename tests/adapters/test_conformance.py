@@ -392,9 +392,9 @@ def test_the_frameworks_default_step_limit_does_not_fire_first(bench):
 
 def test_a_step_limit_given_to_the_framework_loses_no_work(bench):
     requests = bench.play(exploring)
-    error = stopped(bench.agent(), step_limit=3)
+    error = stopped(bench.agent(budget=Budget(tokens=9000)), step_limit=3)
 
-    assert error.outcome.spent.steps == len(requests) == 3
+    assert (error.outcome.spent.steps, error.outcome.spent.tokens, len(requests)) == (3, 3300, 3)
     assert "drawer shelf2" in goes_on(bench, error.history).text
 
 

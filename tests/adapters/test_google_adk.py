@@ -4,7 +4,7 @@ from google.adk.runners import InMemoryRunner
 from google.adk.tools import AgentTool, FunctionTool
 from google.genai import types
 
-from stopwise import MaxSteps, Policy, RunStopped
+from stopwise import MaxSeconds, MaxSteps, MaxTokens, Policy, RunStopped
 from stopwise.adapters import watch
 from stopwise.adapters.google_adk import Stopwise
 from stopwise.adapters.guard import Unsupported
@@ -106,3 +106,12 @@ def test_a_stopped_sub_agent_with_a_typed_output_does_not_take_its_parent_down(s
     parent = agent(server, tools=[AgentTool(agent(server, "helper", output_schema=Report))])
     assert finals(Stopwise(Policy(MaxSteps(2))), parent) == ["42"]
     assert "its limit of 2 steps" in requests[1].text
+
+
+def test_the_calls_of_branches_that_a_deadline_cuts_off_are_paid_for(server):
+    server.play(TASK, answer(delay=600))
+    both = ParallelAgent(name="both", sub_agents=[agent(server, "left"), agent(server, "right")])
+    with pytest.raises(RunStopped) as stopped:
+        finals(Stopwise(Policy(MaxSeconds(1) | MaxTokens(9000))), both)
+    assert stopped.value.outcome.spent.estimated
+    assert stopped.value.outcome.spent.tokens > 0

@@ -213,6 +213,8 @@ class Session(Caller):
         progress = self.run.progress
         steps, violated = progress.tracker.steps, progress.violation is not None
         unfinished = not progress.ending(self.answer, error)[0].finished
+        if unfinished:
+            self.run.call_lost()  # one that was allowed, and whose reply never came
         outcome = self.run.finish(
             None if violated else self.answer,
             error,

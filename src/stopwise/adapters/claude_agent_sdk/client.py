@@ -91,16 +91,16 @@ class GuardedClient(ClaudeSDKClient):
         finally:
             if relay is not None:
                 relay.cancel()
-            self._conversation.close()
+            await self._conversation.close()
             self._relayed.put_nowait(None)
 
     async def _relay_messages(self) -> None:
         try:
             async for message in super().receive_messages():
                 await self._pass_on(message)
-            ending: Exception | None = self._conversation.close()
+            ending: Exception | None = await self._conversation.close()
         except Exception as error:
-            self._conversation.close(ending := error)
+            await self._conversation.close(ending := error)
         self._relayed.put_nowait(ending)
         self._relayed.put_nowait(None)
 

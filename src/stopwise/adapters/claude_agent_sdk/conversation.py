@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from stopwise.adapters.claude_agent_sdk.agent import Agent, LateSession
 from stopwise.adapters.claude_agent_sdk.replies import Streamed, Written
 from stopwise.adapters.guard import Guard
 from stopwise.adapters.unfinished import Unfinished
-from stopwise.core.errors import StopwiseError
+from stopwise.core.errors import StopwiseError, UnknownPrice
 from stopwise.core.outcome import RunStopped
 from stopwise.live.current import CURRENT_RUN
 from stopwise.wire.claude_hooks import Answer, Event
@@ -57,12 +58,15 @@ class Conversation:
             self._history.append(message)
         return message
 
-    def close(self, error: BaseException | None = None) -> RunStopped | None:
+    async def close(self, error: BaseException | None = None) -> RunStopped | None:
         """The connection has gone. Gives the stop of a run that it cut short."""
         self._set_timer(None)
         stopped = None
         for agent in (*self._subs.values(), *self._open):
-            self._settle(agent)
+            with suppress(UnknownPrice):  # nothing is left to limit
+                if agent is self._main:
+                    await agent.take_replies(cut_off=True)
+                self._settle(agent)
             outcome = agent.session.finish(error)
             if not outcome and agent in self._open:
                 stopped = RunStopped(outcome, self._history)
@@ -97,9 +101,8 @@ class Conversation:
         if agent_id not in self._subs:
             context = self.caller.copy()
             context.run(CURRENT_RUN.set, parent.session.run)
-            self._subs[agent_id] = Agent(
-                context.run(LateSession, self.guard.for_sub_agents(partial=True)), Written()
-            )
+            session = context.run(LateSession, self.guard.for_sub_agents(partial=True))
+            self._subs[agent_id] = Agent(session, Written())
         agent = self._subs[agent_id]
         answer = await agent.answer(event)
         if agent.over and event.hook_event_name in ("PostToolBatch", "SubagentStop"):
@@ -129,8 +132,9 @@ class Conversation:
         if result.terminal_reason == "api_error":
             session.finish(StopwiseError(result.result))
             return result
-        if result.subtype in _OWN_LIMITS:
-            session.halt(_OWN_LIMITS[result.subtype], f"it reached its {_OWN_LIMITS[result.subtype]}")
+        if (limit := _OWN_LIMITS.get(result.subtype)) is not None:
+            session.halt(limit, f"it reached its {limit}")
+            session.run.purse.release()  # the call that was last allowed is never made
         self._settle(agent)
         if not (outcome := session.finish()):
             history[-1] = replace(result, result=Unfinished(outcome), structured_output=None, is_error=True)
