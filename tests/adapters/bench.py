@@ -7,7 +7,6 @@ import pytest
 
 from stopwise import Price, RunStopped, Verdict
 from stopwise.adapters import watch
-from stopwise.adapters.guard import Unsupported
 from stopwise.wire.records import Record
 from tests.adapters.driver import Report
 from tests.adapters.script import Reply, answer, calls
@@ -24,7 +23,7 @@ class Bench:
     def __init__(self, driver, server):
         self.driver, self.server, self.looked_up = driver, server, []
 
-    def agent(self, policy=None, *, attach=True, typed=False, helper=None, needs=None, **settings):
+    def agent(self, policy=None, *, attach=True, typed=False, helper=None, **settings):
         def lookup(query: str) -> str:
             """Search the notes.
 
@@ -34,15 +33,8 @@ class Bench:
             self.looked_up.append(query)
             return f"The notes on {query} are in drawer {query}."
 
-        def build():
-            guard = self.driver.stopwise(policy, **{"prices": PRICES} | settings) if attach else None
-            return self.driver(self.server, guard, [lookup], typed=typed, helper=helper)
-
-        if needs not in self.driver.refuses:
-            return build()
-        with pytest.raises(Unsupported, match=self.driver.refuses[needs]):
-            build()
-        return pytest.skip(f"{needs} is refused when attaching")
+        guard = self.driver.stopwise(policy, **{"prices": PRICES} | settings) if attach else None
+        return self.driver(self.server, guard, [lookup], typed=typed, helper=helper)
 
     def play(self, *replies, task=TASK):
         return self.server.play(task, *replies)

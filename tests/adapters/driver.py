@@ -31,8 +31,7 @@ def driver_of(framework):
 class BaseDriver:
     stopwise: ClassVar[type]
     """The adapter's class."""
-    refuses: ClassVar[dict] = {}
-    """For each feature that it lacks, such as "router", a part of the message with which attaching fails."""
+    routes = True
     modes = ("sync", "async", "stream")
     no_usage = None
     """What the server reports in place of usage."""

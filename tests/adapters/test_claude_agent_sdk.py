@@ -168,9 +168,13 @@ def test_an_open_breaker_keeps_the_model_from_being_called(server):
     assert len(requests) == 1
 
 
-def test_a_router_for_one_run_is_refused_too(server):
+def test_a_router_is_refused_when_attaching_and_for_one_run(server):
+    router = Router(cheap="cheap", strong="strong")
+    with pytest.raises(Unsupported, match="takes no router"):
+        Stopwise(router=router)
+
     async def start():
-        with watch(router=Router(cheap="cheap", strong="strong")):
+        with watch(router=router):
             return [_ async for _ in Stopwise().query(prompt=TASK, options=isolated(server))]
 
     with pytest.raises(Unsupported):

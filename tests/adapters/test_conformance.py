@@ -165,7 +165,7 @@ def test_missing_usage_is_estimated(bench, mode):
 @every_mode
 def test_a_tool_call_limit_is_exact_within_a_batch(bench, mode):
     bench.play(calls("a", "b"), calls(*"cdefghij"))
-    error = stopped(bench.agent(Policy(MaxToolCalls(8)), needs="tool_call_limit"), mode)
+    error = stopped(bench.agent(Policy(MaxToolCalls(8))), mode)
 
     assert sorted(bench.looked_up) == list("abcdefgh")
     assert (error.outcome.decision.rule, error.outcome.spent.tool_calls) == ("max_tool_calls", 8)
@@ -205,7 +205,7 @@ def test_the_flagged_partial_is_returned_on_request(bench, mode, typed):
 def test_the_closing_call_gives_a_checked_partial(bench, mode):
     requests = bench.play(exploring, exploring, answer())
     policy = Policy(MaxSteps(3), closing_call=True)
-    error = stopped(bench.agent(policy, verify=is_42, needs="closing_call"), mode)
+    error = stopped(bench.agent(policy, verify=is_42), mode)
 
     assert "This run is ending" in requests[2].text
     assert ("lookup" not in requests[2].tools) == bench.driver.hides_tools
@@ -216,7 +216,7 @@ def test_the_closing_call_gives_a_checked_partial(bench, mode):
 
 def test_no_tool_runs_in_the_closing_call(bench):
     requests = bench.play(exploring)
-    error = stopped(bench.agent(Policy(MaxSteps(3), closing_call=True), needs="closing_call"))
+    error = stopped(bench.agent(Policy(MaxSteps(3), closing_call=True)))
 
     assert (len(requests), len(bench.looked_up)) == (3, 2)
     goes_on(bench, error.history)
@@ -227,7 +227,7 @@ def test_a_model_call_that_outlasts_the_deadline_is_cut_off(bench, mode):
     bench.play(answer(), task="Warm up.")
     bench.agent(attach=False).run("Warm up.", mode)
     bench.play(calls("river"), answer(delay=600))
-    error = stopped(bench.agent(Policy(MaxSeconds(0.5)), needs="deadline"), mode)
+    error = stopped(bench.agent(Policy(MaxSeconds(0.5))), mode)
 
     assert error.outcome.decision.rule == "max_seconds"
     goes_on(bench, error.history)
@@ -240,7 +240,6 @@ def test_a_tool_that_outlasts_the_deadline_is_cut_off(bench, mode):
         await asyncio.sleep(600)
 
     bench.play(calls("river"), answer())
-    bench.agent(Policy(MaxSeconds(1)), needs="deadline")
     guard = bench.driver.stopwise(Policy(MaxSeconds(0.5)))
     error = stopped(bench.driver(bench.server, guard, [bench.driver.slow_tool(bench.server) or lookup]), mode)
 
@@ -272,12 +271,12 @@ def test_a_sync_tool_that_outlasts_the_deadline_is_abandoned(bench):
 
 @every_mode
 def test_steps_are_routed(bench, mode):
+    if not bench.driver.routes:
+        pytest.skip("the adapter refuses a router")
     requests = bench.play(exploring, exploring, answer("41"), answer("42"))
     router = Router(cheap="cheap", strong="strong")
-    models = (
-        None if "router" in bench.driver.refuses else bench.driver.models(bench.server, "cheap", "strong")
-    )
-    given, outcome = finished(bench.agent(router=router, models=models, needs="router"), mode)
+    models = bench.driver.models(bench.server, "cheap", "strong")
+    given, outcome = finished(bench.agent(router=router, models=models), mode)
 
     assert [request.model for request in requests] == ["strong", "cheap", "cheap", "strong"]
     assert given == "42"

@@ -3,7 +3,6 @@ import os
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
-from typing import ClassVar
 
 import claude_agent_sdk as sdk
 from claude_agent_sdk._internal.transport import subprocess_cli
@@ -27,7 +26,7 @@ def isolated(server, **options):
 
 class Driver(BaseDriver):
     stopwise = Stopwise
-    refuses: ClassVar = {"router": "takes no router"}
+    routes = False
     modes = ("async", "stream")
     hides_tools = False
     reaches_sub_agents = True
