@@ -5,8 +5,9 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing
 from typing import Any, TypeVar
 
+from stopwise.live.current import AsParent
 from stopwise.live.deadline import Deadline, by_deadline
-from stopwise.live.run import CURRENT_RUN, Run
+from stopwise.live.run import Run
 from stopwise.verify.calling import call, run_sync
 
 T = TypeVar("T")
@@ -16,11 +17,9 @@ class Caller:
     def __init__(self, run: Run, *, sync: bool) -> None:
         self.run, self.sync = run, sync
         self.has_deadline = run.seconds_left is not None
-        self.abandoned = False
 
-    def as_parent(self) -> "_AsParent":
-        """Runs begun in this block are sub-agents of this one."""
-        return _AsParent(self.run)
+    def as_parent(self) -> AsParent:
+        return AsParent(self.run)
 
     async def timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The function's result, or `Deadline`."""
@@ -29,12 +28,8 @@ class Caller:
         return await self.wait(call(function, *arguments, timed=True) if self.sync else function(*arguments))
 
     async def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        timed = by_deadline(work, self.run.seconds_left)
-        try:
-            return run_sync(timed) if self.sync else await timed
-        except Deadline as deadline:
-            self.abandoned |= deadline.abandoned
-            raise
+        timed = by_deadline(work, self.run)
+        return run_sync(timed) if self.sync else await timed
 
     async def stream(self, events: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
         """The events, or `Deadline`. Runs begun on the way are sub-agents."""
@@ -56,17 +51,6 @@ class Caller:
             if limit.expired():
                 raise Deadline from None
             raise
-
-
-class _AsParent:
-    def __init__(self, run: Run) -> None:
-        self.run = run
-
-    def __enter__(self) -> None:
-        self.token = CURRENT_RUN.set(self.run)
-
-    def __exit__(self, *_: object) -> None:
-        CURRENT_RUN.reset(self.token)
 
 
 def now(work: Coroutine[Any, Any, T]) -> T:

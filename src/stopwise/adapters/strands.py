@@ -97,7 +97,7 @@ class Stopwise(Plugin):
                 async for event in events:
                     yield event
         except Deadline:
-            self._open[id(context.agent)].abandoned = True
+            self._open[id(context.agent)].run.abandoned = True
             yield _no_result(call_id, CUT_OFF_TEXT)
 
     def _after_tools(self, event: AfterToolsEvent) -> None:
@@ -137,7 +137,7 @@ class Stopwise(Plugin):
 
 async def _follow_up(session: _Session, result: Any) -> Any:
     if result.stop_reason.startswith("limit_"):
-        session.halt(result.stop_reason, f"it reached the framework's own {result.stop_reason}")
+        await session.at_own_limit(result.stop_reason)
     elif session.unwinding:
         session.unwinding = False
         return "Go on."
