@@ -19,7 +19,7 @@ from stopwise.live.budget import Budget
 from stopwise.live.current import current_run
 from stopwise.live.policy import Policy
 from stopwise.live.run import Run
-from stopwise.wire.prices import Price
+from stopwise.wire.rates import Price
 
 __all__ = [
     "AgentLoop",

@@ -3,7 +3,8 @@
 from stopwise.core.step import Step, ToolCall, Usage
 from stopwise.core.tracker import Tracker
 from stopwise.logs import LoggedRun, Logs
-from stopwise.wire.prices import Price, Prices
+from stopwise.wire.prices import Prices
+from stopwise.wire.rates import Price
 
 # A token of input costs $1, a cache read $0.10, a write $1.25 and a token of output $5.
 PRICE = Price(1e6, 5e6, 0.1e6, 1.25e6)

@@ -18,7 +18,6 @@ THEIRS = {"type": "command", "command": "notify done; echo stopwise hook run "}
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CLAUDE_PROJECT_DIR", raising=False)
-    monkeypatch.setattr("stopwise.hook.rates.prime_claude", lambda project: None)
     PERSONAL.parent.mkdir()
 
 

@@ -9,13 +9,12 @@ import msgspec
 import pytest
 
 from stopwise import MaxCost, MaxSeconds, MaxSteps, Policy, Price
-from stopwise.hook import meter, rates, session
+from stopwise.hook import meter, session
 from stopwise.hook.respond import respond
 from stopwise.hook.setup import Setup
 from stopwise.hook.status import report
 from stopwise.hook.store import state_file
 from stopwise.wire.claude_hooks import Event
-from stopwise.wire.prices import LOOKED_UP, Prices
 from tests.adapters.bench import records
 from tests.hook.claude_code import CALL_USD, MODEL
 
@@ -324,11 +323,3 @@ def test_text_is_kept_only_for_its_owner_and_only_during_the_turn(program):
     folder = program.project / ".claude" / "stopwise"
     assert not [path for path in folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
     assert (folder / ".gitignore").read_text() == "*\n"
-
-
-def test_rates_come_from_disk_the_second_time(tmp_path, monkeypatch):
-    rates.prime(tmp_path, [MODEL])
-    LOOKED_UP.clear()
-    monkeypatch.setattr("stopwise.wire.price_table.tiers_of", None)
-    rates.prime(tmp_path, [MODEL])
-    assert Prices().price(MODEL).input == 3

@@ -8,10 +8,10 @@ from stopwise.analysis import audit
 from stopwise.analysis.showing import show
 from stopwise.logs.run import Skipped
 from stopwise.report import figures
+from stopwise.report.as_json import print_json
 from stopwise.report.audit import print_audit
 from stopwise.report.parts import input_notes
 from stopwise.report.show import print_shown
-from stopwise.report.terminal import print_json
 from tests.analysis.audit_runs import fetch, logs, run, step, walk
 
 

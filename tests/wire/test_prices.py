@@ -1,4 +1,7 @@
-from datetime import UTC, datetime
+import os
+import subprocess
+import sys
+from datetime import datetime
 
 import genai_prices
 import pytest
@@ -7,23 +10,25 @@ from genai_prices.data import providers
 from stopwise import Price, StopwiseError, Usage
 from stopwise.wire.prices import Prices
 
-WHEN = datetime(2026, 3, 1, 12, tzinfo=UTC)
 USAGES = [Usage(1000, 200), Usage(17_903, 50, 17_817), Usage(400_000, 900, 100_000, 50_000, 20_000)]
 
 
-def test_costs_equal_the_price_librarys_own():
-    compared = 0
+@pytest.mark.parametrize(
+    "when", ["2024-03-01 23:59Z", "2025-08-01 16:40Z", "2026-03-01 12:00Z", "2027-01-01 02:00Z"]
+)
+def test_costs_equal_the_price_librarys_own(when):
+    compared, when = 0, datetime.fromisoformat(when)
     for provider in providers:
         for model in provider.models if provider.id in ("anthropic", "openai", "google", "deepseek") else ():
             for usage in USAGES:
-                ours = Prices().cost(f"{provider.id}/{model.id}", usage, WHEN.timestamp())
+                ours = Prices().cost(f"{provider.id}/{model.id}", usage, when.timestamp())
                 if ours is None or not model.is_match(model.id):
                     continue
                 counts = {
                     name: getattr(usage, name) for name in usage.__struct_fields__ if name != "estimated"
                 }
                 theirs = model.calc_price(
-                    genai_prices.Usage(**counts), provider, genai_request_timestamp=WHEN
+                    genai_prices.Usage(**counts), provider, genai_request_timestamp=when
                 )
                 assert ours == pytest.approx(float(theirs.total_price)), model.id
                 compared += 1
@@ -56,3 +61,39 @@ def test_own_prices_win():
     assert prices.cost("acme-1", Usage(2 * 10**6, 5, 10**6)) == 4
     with pytest.raises(StopwiseError, match="inptu"):
         Prices({"acme-1": {"inptu": 3, "output": 1}})
+
+
+def looked_up(cache, first=""):
+    """In a new process: two models' prices, and whether the table was loaded for them."""
+    script = (
+        f"import sys\n{first}\nfrom stopwise.wire.prices import Prices\n"
+        "print(Prices().price('gpt-4o').input, Prices().price('acme-1'), 'genai_prices' in sys.modules)"
+    )
+    environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
+    return subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip()
+
+
+def test_rates_come_from_the_cache_until_it_is_stale_or_damaged(tmp_path):
+    assert [looked_up(tmp_path), looked_up(tmp_path)] == ["2.5 None True", "2.5 None False"]
+    (file,) = tmp_path.rglob("*.json")
+    kept = file.read_text()
+    assert "acme" not in kept
+    for spoilt in kept[:-9], kept.replace('"installed":[1', '"installed":[2').replace("2.5", "9"):
+        file.write_text(spoilt)
+        assert [looked_up(tmp_path), looked_up(tmp_path)] == ["2.5 None True", "2.5 None False"]
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
+    (tmp_path / "file").touch()
+    assert looked_up(tmp_path / "file") == "2.5 None True"
+
+
+def test_a_programs_own_table_is_used_and_not_kept(tmp_path):
+    newer = (
+        "import copy, genai_prices.data_snapshot as table\n"
+        "own = table.DataSnapshot(copy.deepcopy(table.get_snapshot().providers), False)\n"
+        "own.find_provider_model('gpt-4o', None, None, None)[1].prices.input_mtok = 7\n"
+        "table.set_custom_snapshot(own)"
+    )
+    found = [looked_up(tmp_path, first).split()[0] for first in (newer, "", newer, "")]
+    assert found == ["7.0", "2.5", "7.0", "2.5"]

@@ -16,9 +16,9 @@ from stopwise.core.signals import Signals
 from stopwise.logs.deferred import unpacked
 from stopwise.logs.run import LoggedRun
 from stopwise.logs.spending import COLUMNS, Spending
+from stopwise.wire.rates import DAY_SECONDS
 
 USAGE = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
-DAY_SECONDS = 86_400
 # So many steps stay in the processor's cache from one column to the next, and keep memory flat.
 BATCH_STEPS = 4000
 # A result's tokens are only estimated, and agents that keep their history still cut a long result at times.

@@ -1,6 +1,8 @@
 """The `stopwise` command. Each subcommand is a module with `add_arguments` and `run`, loaded when used."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -52,6 +54,8 @@ def _run(words: list[str]) -> int:
     if words[0] != "hook":  # which runs the user's own commands
         # No matrix here is large, and numpy's idle threads would spin on the cores that workers need.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        gc.set_threshold(100_000)  # logs make many objects and few cycles
+        atexit.register(gc.freeze)  # and there is no need to look for any on the way out
     command = import_module(f"stopwise.cli.{words[0]}")
     command.add_arguments(parsers[words[0]])
     try:

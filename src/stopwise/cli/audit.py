@@ -9,6 +9,7 @@ from stopwise.cli.inputs import add_input_arguments, read_inputs
 from stopwise.cli.page import add_page_arguments
 from stopwise.core.errors import InputError
 from stopwise.logs import Logs
+from stopwise.report.as_json import print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +30,6 @@ def run(args: argparse.Namespace) -> int:
     logs = read_inputs(args, costs_only=args.costs_only, keep_text=args.with_text)
     # Loaded only now, so that the workers start sooner.
     from stopwise.analysis.auditing import audit
-    from stopwise.report.audit import print_audit
-    from stopwise.report.parts import input_notes
-    from stopwise.report.terminal import print_json
 
     result = audit(logs, by=args.by, costs_only=args.costs_only)
     if export:
@@ -43,6 +41,9 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(result)
     else:
+        from stopwise.report.audit import print_audit
+        from stopwise.report.parts import input_notes
+
         print_audit(result, input_notes(logs), _input_words(args))
     return 0
 

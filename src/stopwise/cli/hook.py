@@ -121,9 +121,10 @@ def _install(args: argparse.Namespace) -> int:
     import shlex
     import shutil
 
-    from stopwise.hook.rates import prime_claude
     from stopwise.hook.settings import PERSONAL, SHARED, Settings
     from stopwise.hook.store import make_folder
+    from stopwise.wire.price_cache import schedule_of
+    from stopwise.wire.price_table import claude_models
 
     setup = _setup(args, Path.cwd())
     setup.policy()
@@ -146,7 +147,8 @@ def _install(args: argparse.Namespace) -> int:
     )
     make_folder(setup.project)
     settings.save()
-    prime_claude(setup.project)
+    for model in claude_models():  # so that no event has to load the price table
+        schedule_of(model)
     print(f"Added the hook to {settings.path}. `stopwise hook status` says how the last turn ended.")
     if not setup.verifies:
         print("With no --check or --tests, the agent's own word ends a turn, and the outcome is unverified.")

@@ -14,7 +14,8 @@ from stopwise.core.errors import InputError
 from stopwise.logs import Logs, read_logs
 from stopwise.logs.files import one_file
 from stopwise.logs.source import cause_of
-from stopwise.wire.prices import Price, Prices
+from stopwise.wire.prices import Prices
+from stopwise.wire.rates import Price
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 """The value of `--price`. The hook parses it on every event, so this loads no log reader."""
 
 from stopwise.core.errors import InputError
-from stopwise.wire.prices import Price
+from stopwise.wire.rates import Price
 
 
 def parse_price(text: str) -> tuple[str, Price]:

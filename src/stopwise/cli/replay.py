@@ -34,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from stopwise.analysis.replaying import replay
     from stopwise.core.errors import InputError
+    from stopwise.report.as_json import print_json
     from stopwise.report.replay import failed_checks, print_replay
-    from stopwise.report.terminal import print_json
     from stopwise.report.text import printable
 
     if args.max_loss is not None and not 0 <= args.max_loss < 1:

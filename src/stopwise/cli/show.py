@@ -22,8 +22,8 @@ def run(args: argparse.Namespace) -> int:
 
     from stopwise.analysis.showing import show
     from stopwise.core.errors import InputError
+    from stopwise.report.as_json import print_json
     from stopwise.report.show import print_shown
-    from stopwise.report.terminal import print_json
 
     policies = read_policies(args)
     if len(policies) > 1:

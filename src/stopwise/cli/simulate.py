@@ -9,7 +9,8 @@ from msgspec import structs
 from stopwise.analysis.simulation import Assumptions, simulate
 from stopwise.cli.page import add_page_arguments
 from stopwise.report import simulation as words
-from stopwise.report.terminal import Terminal, print_json
+from stopwise.report.as_json import print_json
+from stopwise.report.terminal import Terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

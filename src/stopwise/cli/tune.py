@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from stopwise.analysis.tuning.search import STAGES, tune
-    from stopwise.report.terminal import print_json
+    from stopwise.report.as_json import print_json
     from stopwise.report.tune import print_tuning
 
     read = [Path(path).resolve() for path in (*args.paths, args.labels, args.prices) if path]

@@ -44,15 +44,18 @@ _ALWAYS = re.compile(_TIMES, re.VERBOSE | re.IGNORECASE)
 _WHEN_FAILING = re.compile(_TIMES + b"|" + _IN_FAILURES, re.VERBOSE | re.IGNORECASE)
 _LIST = re.compile(rb'\[\s*["{]')
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_RELEVANCE = re.compile(rb"(?:score|similarity|distance|relevance)\W{1,4}\d*\.\d+")
+_RELEVANCE_NAMES = (b"score", b"similarity", b"distance", b"relevance")
+_RELEVANCE = re.compile(rb"(?:%b)\W{1,4}\d*\.\d+" % b"|".join(_RELEVANCE_NAMES))
+_TIME_UNIT = re.compile(rb" sec|ms")
 
 
 def without_chance(data: bytes, *, failure: bool) -> bytes:
     return (_WHEN_FAILING if failure else _ALWAYS).sub(b"", data)
 
 
-def differ_only_by_chance(ours: list[bytes], theirs: list[bytes], *, failure: bool) -> bool:
+def differ_only_by_chance(one: bytes, other: bytes, *, failure: bool) -> bool:
     """Looks only at chunks that differ, and only up to the first real difference, as the search is slow."""
+    ours, theirs = chunks_of(one), chunks_of(other)
     if len(ours) != len(theirs):
         return False
     for our, their in zip(ours, theirs, strict=True):
@@ -64,18 +67,19 @@ def differ_only_by_chance(ours: list[bytes], theirs: list[bytes], *, failure: bo
     return True
 
 
-def hits_of(data: bytes, lines: list[bytes], arguments: Any) -> list[bytes]:
-    """A search's chunks, less what changes with the wording: scores, and an envelope or heading."""
+def hits_of(data: bytes, arguments: Any) -> bytes:
+    """A search's result, less what changes with the wording: scores, and an envelope or heading."""
     hits = _unwrapped(data) if data.startswith(b"{") and len(data) <= SAMPLE_BYTES else data
-    if b"score" in hits or b"similarity" in hits or b"distance" in hits or b"relevance" in hits:
+    if max(map(hits.find, _RELEVANCE_NAMES)) >= 0:  # far quicker than the pattern
         hits = _RELEVANCE.sub(b"", hits)
     if hits is not data:
-        return chunks_of(hits)
-    heading = lines[0][:LONGEST_COMPARED_BYTES]
+        return hits
+    first, *rest = chunks_of(data)
+    heading = first[:LONGEST_COMPARED_BYTES]
     values = arguments.values() if isinstance(arguments, dict) else [arguments]
-    quotes = any(as_bytes(value) in heading for value in values if isinstance(value, str) and value)
-    timed = (b" sec" in heading or b"ms" in heading) and _WHEN_FAILING.search(heading)
-    return lines[1:] if len(lines) > 1 and (quotes or timed) else lines
+    quotes = any(heading.find(as_bytes(value)) >= 0 for value in values if isinstance(value, str) and value)
+    timed = _TIME_UNIT.search(heading) and _WHEN_FAILING.search(heading)
+    return b"".join(rest) if rest and (quotes or timed) else data
 
 
 def _unwrapped(data: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """Tool results, arguments and replies as bytes and chunks."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from io import BytesIO
 from typing import Any
 
 import msgspec
@@ -14,6 +15,9 @@ BINARY_TOKENS = 1500
 SAMPLE_BYTES = 256 * 1024
 # Above this mean line length the text is JSON or prose on few lines, which needs finer chunks.
 LONG_LINE_BYTES = 160
+
+BINARY = (bytes, bytearray, memoryview)
+_BLANK = digest(b"\n")
 
 
 def plain(value: Any) -> Any:
@@ -36,12 +40,10 @@ def as_bytes(value: Any) -> bytes:
     """Bytes that are equal for equal values, whatever the order of their keys."""
     if isinstance(value, str):
         return value.encode("utf-8", "replace")
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
     if value is None:
         return b""
     try:
-        return _encode_sorted(value)
+        return bytes(value) if isinstance(value, BINARY) else _encode_sorted(value)
     except Exception:  # keys that cannot be sorted, a lone surrogate, a cycle, or an object that raises
         return ascii(value).encode()
 
@@ -50,18 +52,30 @@ def tokens_in(size: int) -> int:
     return -(-size // BYTES_PER_TOKEN)
 
 
+def sample_of(data: bytes) -> bytes:
+    if len(data) <= 2 * SAMPLE_BYTES:
+        return data
+    # The digest stands for the middle, so that a change there is still a change.
+    return b"%b\n%d.\n%b" % (data[:SAMPLE_BYTES], digest(data), data[-SAMPLE_BYTES:])
+
+
 def chunks_of(data: bytes) -> list[bytes]:
-    """Lines or, where lines are long, fields and sentences."""
-    if len(data) > 2 * SAMPLE_BYTES:
-        # The digest stands for the middle, so that a change there is still a change.
-        data = b"%b\n%d.\n%b" % (data[:SAMPLE_BYTES], digest(data), data[-SAMPLE_BYTES:])
-    lines = data.split(b"\n")
-    if len(data) <= LONG_LINE_BYTES * len(lines):
-        return lines
-    for boundary in (b"\\n", b'",', b"},", b". "):
-        data = data.replace(boundary, b"\n")
-    return data.split(b"\n")
+    """Lines or, where lines are long, fields and sentences. Each ends in a newline."""
+    if len(data) > LONG_LINE_BYTES * (data.count(b"\n") + 1):
+        for boundary in (b"\\n", b'",', b"},", b". "):
+            data = data.replace(boundary, b"\n")
+    return BytesIO(data + b"\n").readlines()
+
+
+def distinct_chunks(data: bytes) -> set[int]:
+    """The digests of those that are not blank."""
+    # Most results have so many distinct lines that these are surely the chunks, and need no list.
+    found = set(map(digest, BytesIO(data + b"\n")))
+    if len(data) > LONG_LINE_BYTES * len(found):
+        found = set(map(digest, chunks_of(data)))
+    found.discard(_BLANK)
+    return found
 
 
 def sentences_of(data: bytes) -> Iterable[bytes]:
-    return filter(None, (line.strip(b" .") for line in chunks_of(data.replace(b". ", b"\n"))))
+    return filter(None, (line.strip(b" .\n") for line in chunks_of(sample_of(data).replace(b". ", b"\n"))))

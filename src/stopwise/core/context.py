@@ -15,8 +15,6 @@ VERSIONS_PER_CALL = 3
 # A reply that says each of its sentences this many times is a loop in itself.
 CHANT = 10
 
-_BLANK = digest(b"")
-
 
 class Context(Struct):
     """Gives equal calls, results and texts equal numbers, and counts the chunks that are new."""
@@ -26,7 +24,7 @@ class Context(Struct):
     calls: dict[int, int] = {}
     results: dict[int, int] = {}
     texts: dict[int, int] = {}
-    recent: dict[int, list[tuple[int, list[bytes]]]] = {}
+    recent: dict[int, list[tuple[int, bytes]]] = {}
     waiting: dict[int, bool] = {}
 
     @property
@@ -40,31 +38,28 @@ class Context(Struct):
         first_call = self.calls.setdefault(digest(request), number)
 
         data = content.as_bytes(call.result)
-        if isinstance(call.result, str) or not isinstance(call.result, bytes | bytearray | memoryview):
-            tokens = content.tokens_in(len(data))
-        else:
-            tokens = min(content.BINARY_TOKENS, content.tokens_in(len(data)))
-            data = b"some binary data %d" % digest(data) if data else data
-        lines, head = content.chunks_of(data), data[: glance.SHORT_BYTES].lower()
+        tokens = content.tokens_in(len(data))
+        if isinstance(call.result, content.BINARY) and data:
+            tokens, data = min(content.BINARY_TOKENS, tokens), b"some binary data %d" % digest(data)
+        sample, head = content.sample_of(data), data[: glance.SHORT_BYTES].lower()
 
         search = call.chunk_ids is not None or tool.looks_up or glance.asks_to_search(arguments)
         if call.chunk_ids is None:
-            found = set(map(digest, chance.hits_of(data, lines, call.arguments) if search else lines))
-            found.discard(_BLANK)
+            found = content.distinct_chunks(chance.hits_of(sample, call.arguments) if search else sample)
             chunks = len(found)
             empty = not chunks or (len(data) <= glance.SHORT_BYTES and glance.says_nothing(tool, head))
         else:
             # The seed keeps an id apart from a line that reads the same.
             ids = [repr(chunk_id).encode() for chunk_id in call.chunk_ids]
             found, chunks, empty = {digest(chunk_id, 1) for chunk_id in ids}, len(ids), not ids
-            data, lines = b"\n".join([data, *ids]), [*lines, *ids]
+            sample = b"\n".join([sample, *ids])
         known = len(self.chunks)
         self.chunks |= found
 
         error = glance.opens_like_error(head) if call.error is None else bool(call.error)
         repeat = first_call != number
         failure = repeat and (error or glance.mentions_trouble(head))
-        result = self._number_of_result(data, lines, first_call, number, failure)
+        result = self._number_of_result(sample, first_call, number, failure)
         return CallSignals(
             tool.name,
             first_call,
@@ -89,20 +84,18 @@ class Context(Struct):
             )
         return self.waiting[key]
 
-    def _number_of_result(
-        self, data: bytes, lines: list[bytes], call: int, number: int, failure: bool
-    ) -> int:
-        key, versions = digest(data), self.recent.pop(call, None)
+    def _number_of_result(self, sample: bytes, call: int, number: int, failure: bool) -> int:
+        key, versions = digest(sample), self.recent.pop(call, None)
         if versions is None:
             result = self.results.setdefault(key, number)
-            versions = [(result, lines)]
+            versions = [(result, sample)]
         else:
             alike = (
-                old for old, other in versions if chance.differ_only_by_chance(lines, other, failure=failure)
+                old for old, other in versions if chance.differ_only_by_chance(sample, other, failure=failure)
             )
             result = self.results[key] = self.results.get(key) or next(alike, number)
             if all(old != result for old, _ in versions):
-                versions = [(result, lines), *versions[: VERSIONS_PER_CALL - 1]]
+                versions = [(result, sample), *versions[: VERSIONS_PER_CALL - 1]]
         self.recent[call] = versions
         if len(self.recent) > RECENT_CALLS:
             del self.recent[next(iter(self.recent))]

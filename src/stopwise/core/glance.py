@@ -12,7 +12,7 @@ CALL_HEAD_BYTES = 48
 STATUS_BYTES = 8192
 
 _NOT_SO = rb"""(?!\W{1,4}(?:null|false|none|0)\b|"\s*:\s*(?:""|\[\]|\{\}))"""
-_ERROR = re.compile(rb"\W{0,8}(?:[\w.]{0,60}(?:error|exception)|traceback|fatal|failed|invalid)\b" + _NOT_SO)
+_ERROR = re.compile(rb"\W{0,8}+(?:[\w.]{0,60}(?:error|exception)|traceback|fatal|failed|invalid)\b" + _NOT_SO)
 _TROUBLE = re.compile(
     rb"(?:error|fail(?:ed|ure)?|cannot|refused|denied)\b" + _NOT_SO + rb"|status\w{0,5}\W{1,4}[45]\d\d\b"
 )
@@ -36,6 +36,7 @@ _STATUS_FIELD = re.compile(
 _SLEEP = re.compile(rb"^\S*(?:sleep|wait)|\bsleep[ (]+\d")
 _SEARCH_TOOL = re.compile(rb"(?<!re)search|retriev")
 _LOOKUP_TOOL = re.compile(rb"query|look_?up|find|grep|(?<![a-z])ask")
+_QUERY = re.compile(rb'"q(?:uery|uestion)?":')
 _SEARCH_COMMAND = re.compile(rb'(?:\{"\w+":")?(?:grep|rg|find) ')
 # A model can put anything where a tool's name belongs, and names are recorded.
 _TOOL_NAME = re.compile(r"""[^\s"'{=]{0,128}(?: [^\s"'{=]{1,32}){0,5}""")
@@ -69,12 +70,7 @@ def mentions_trouble(head: bytes) -> bool:
 
 def asks_to_search(arguments: bytes) -> bool:
     head = arguments[:CALL_HEAD_BYTES].lower()
-    return (
-        b'"query":' in head
-        or b'"q":' in head
-        or b'"question":' in head
-        or _SEARCH_COMMAND.match(head) is not None
-    )
+    return bool(_QUERY.search(head) or _SEARCH_COMMAND.match(head))
 
 
 def says_nothing(tool: Tool, short_result: bytes) -> bool:

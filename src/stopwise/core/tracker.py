@@ -14,8 +14,8 @@ Pricer = Callable[[str, Usage, float | None], float | None]
 
 
 def add_dollars(total: float | None, more: float | None) -> float | None:
-    # Rounded, so that eight calls at $0.10 reach a limit of $0.80.
-    return None if total is None or more is None else round(total + more, 10)
+    # Rounded, so that eight calls at $0.10 reach a limit of $0.80. `round(x, 10)` is four times slower.
+    return None if total is None or more is None else round((total + more) * 1e10) / 1e10
 
 
 class Tracker(Struct, kw_only=True):

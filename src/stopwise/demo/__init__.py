@@ -12,7 +12,7 @@ from stopwise.demo.project import Project
 from stopwise.live.loop import AgentLoop
 from stopwise.live.policy import Policy
 from stopwise.verify import Command, Unchanged
-from stopwise.wire.prices import Price
+from stopwise.wire.rates import Price
 
 PRICES = {MODEL: Price(input=5, output=25)}
 

@@ -10,7 +10,6 @@ from stopwise.core.context import Context
 from stopwise.core.decision import Decision
 from stopwise.core.errors import InputError
 from stopwise.core.step import Estimate, Step, ToolCall, Usage
-from stopwise.hook.rates import prime
 from stopwise.hook.setup import Setup
 from stopwise.hook.store import AgentState
 from stopwise.live.run import Run
@@ -126,8 +125,6 @@ class Meter:
         """Raises before anything is counted, so that the session can go on once it has the price."""
         if model is None:  # no reply has been written yet; it is charged when it is
             return 0.0 if self.path and self.run.purse.needs_price else None
-        if model not in self.setup.prices:
-            prime(self.setup.project, [model])
         cost = self.run.prices.cost(model, usage)
         if cost is None and self.run.purse.needs_price:
             raise InputError(

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from stopwise.core.rule import AnyOf, Rule
 from stopwise.live.policy import Policy
-from stopwise.wire.prices import Price
+from stopwise.wire.rates import Price
 
 if TYPE_CHECKING:
     from stopwise.verify import Verifier

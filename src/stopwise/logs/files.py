@@ -20,7 +20,9 @@ from stopwise.wire.files import StrPath
 MOST_RECORD_BYTES = 512 * 2**20
 # Logs shrink 5 to 30 times, and those that repeat the history with every call up to a few hundred times.
 MOST_EXPANSION = 1000
-BUFFER_BYTES = 2**17
+# A format must show within this much of a file's start.
+HEAD_BYTES = 2**14
+BLOCK_BYTES = 2**17
 
 ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _UNPACKERS = {
@@ -57,7 +59,7 @@ class LogFile(Struct, frozen=True):
         return self.name.endswith((".gz", ".zst", ".bz2", ".xz"))
 
     @contextmanager
-    def open(self, buffer_bytes: int = BUFFER_BYTES) -> Iterator[io.BufferedReader]:
+    def open(self) -> Iterator[io.BufferedReader]:
         """The file's bytes, unpacked. Only a plain file can seek."""
         if not self.regular:
             raise InputError("it is a pipe or a device; save its content to a file first")
@@ -65,14 +67,14 @@ class LogFile(Struct, frozen=True):
         with ExitStack() as stack:
             if "://" in self.address:
                 raw = stack.enter_context(import_module("fsspec").open(self.address, expand=False))
-                stream = io.BufferedReader(raw, buffer_bytes)
+                stream = io.BufferedReader(raw, HEAD_BYTES)
             else:
-                stream = stack.enter_context(open(self.address, "rb", buffer_bytes))  # noqa: PTH123
+                stream = stack.enter_context(open(self.address, "rb", HEAD_BYTES))  # noqa: PTH123
             head = stream.peek(8)[:8]
             for magic, module in _UNPACKERS.items():
                 if head.startswith(magic):
                     unpacked = stack.enter_context(import_module(module).open(stream))
-                    stream = io.BufferedReader(_Unpacking(unpacked, self.size), buffer_bytes)
+                    stream = io.BufferedReader(_Unpacking(unpacked, self.size), HEAD_BYTES)
             yield stream
 
     def read(self) -> bytes:
@@ -83,7 +85,7 @@ class LogFile(Struct, frozen=True):
 def read_whole(stream: IO[bytes]) -> bytes:
     """All that is left in a stream, such as a member of an archive, if that is within the limit."""
     whole = io.BytesIO()
-    while block := stream.read(BUFFER_BYTES):
+    while block := stream.read(BLOCK_BYTES):
         if whole.write(block) and whole.tell() > MOST_RECORD_BYTES:
             raise too_large()
     return whole.getvalue()
@@ -91,16 +93,16 @@ def read_whole(stream: IO[bytes]) -> bytes:
 
 def blocks_of_lines(stream: io.BufferedReader, size: int) -> Iterator[list[bytes]]:
     """The lines in the next `size` bytes, many at a time. A line past the limit is cut off there."""
-    while size > 0 and (block := stream.read1(min(size, BUFFER_BYTES))):
+    begun = bytearray()
+    while len(begun) < MOST_RECORD_BYTES and (block := stream.read1(min(size, BLOCK_BYTES))):
         lines, size = io.BytesIO(block).readlines(), size - len(block)
-        if size and not block.endswith(b"\n"):
-            try:
-                rest = stream.readline(min(size, MOST_RECORD_BYTES))
-            except (InputError, OSError):
-                yield lines[:-1]
-                raise
-            lines[-1], size = lines[-1] + rest, size - len(rest)
-        yield lines
+        unended = b"" if block.endswith(b"\n") else lines.pop()
+        if lines:
+            lines[0], begun = b"".join((begun, lines[0])), bytearray()
+            yield lines
+        begun += unended
+    if begun:
+        yield [bytes(begun)]
 
 
 def too_large() -> InputError:

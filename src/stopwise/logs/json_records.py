@@ -101,9 +101,9 @@ class Records(Generic[T]):
         ]
 
     def _all_decoded(self, lines: list[bytes]) -> list[T] | None:
-        """`None` unless each line is simply one record. Only a block's last can be very large."""
+        """`None` unless each line is simply one record. Only a block's first can be very large."""
         try:
-            plain = lines and len(lines[-1]) < min(MOST_VALUES, files.MOST_RECORD_BYTES)
+            plain = lines and len(lines[0]) < min(MOST_VALUES, files.MOST_RECORD_BYTES)
             return list(map(self._decode, lines)) if plain else None
         except _UNREADABLE:
             return None

@@ -21,7 +21,6 @@ from stopwise.logs.source import Format, Options, Piece, Source, cause_of
 RECORDS_TRIED = 1000
 # A log of calls can open with a request on a line of its own, or with calls that failed.
 RECORDS_TRIED_FOR_BETTER = 10
-HEAD_BYTES = 2**14
 UNKNOWN = "it is not a log in any known format"
 
 
@@ -36,7 +35,7 @@ class Found(Struct, kw_only=True):
 
 def recognise(file: LogFile) -> Format:
     damage: dict[str, InputError] = {}
-    with file.open(HEAD_BYTES) as stream:
+    with file.open() as stream:
         head = stream.peek(1)
         if not head or head.isspace():
             raise InputError("it is empty")

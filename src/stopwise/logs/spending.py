@@ -16,7 +16,8 @@ from stopwise.core.step import Usage
 from stopwise.logs.deferred import Deferred
 from stopwise.logs.run import LoggedRun
 from stopwise.logs.totals import seconds_between, with_totals
-from stopwise.wire.prices import RATE_SECONDS, Prices
+from stopwise.wire.prices import Prices
+from stopwise.wire.rates import RATE_SECONDS, tiers_at
 
 COLUMNS = (*(f"usage.{name}" for name in Usage.__struct_fields__), "step_cost_usd", "ended_at")
 """Named as in `Signals`. What is unknown is NaN."""
@@ -120,16 +121,17 @@ def _costs(prices: Prices, models: list[str | None], usage: dict[str, Any], ende
     import numpy as np
 
     numbers = {model: number for number, model in enumerate(dict.fromkeys(models))}
-    periods = np.nan_to_num(ended_at, nan=time.time()).astype(int) // RATE_SECONDS
-    keys = periods * len(numbers) + np.fromiter(map(numbers.__getitem__, models), int, len(models))
-    _, firsts, key_at = np.unique(keys, return_index=True, return_inverse=True)
-    asked = zip(map(models.__getitem__, firsts.tolist()), periods[firsts].tolist(), strict=True)
-    found = [prices.tiers(model, period * RATE_SECONDS) if model else () for model, period in asked]
+    model_at = np.fromiter(map(numbers.__getitem__, models), int, len(models))
+    period_at = np.nan_to_num(ended_at, nan=time.time()) // RATE_SECONDS
     costs = np.full(len(models), nan)
-    for tiers in set(found):
-        rows = np.array([each == tiers for each in found])[key_at]
-        for above, price in reversed(tiers):
-            priced = rows & (usage["input_tokens"] > above)
-            columns: Any = SimpleNamespace(**{name: column[priced] for name, column in usage.items()})
-            costs[priced] = price.cost(columns)
+    for model, number in numbers.items():
+        rows, schedule = np.flatnonzero(model_at == number), prices.schedule(model) if model else []
+        periods, period_of_row = np.unique(period_at[rows], return_inverse=True)
+        found = [tiers_at(schedule, period * RATE_SECONDS) for period in periods.tolist()]
+        for tiers in {id(each): each for each in found}.values():
+            alike = rows[np.array([each is tiers for each in found])[period_of_row]]
+            for above, price in reversed(tiers):
+                priced = alike[usage["input_tokens"][alike] > above]
+                columns: Any = SimpleNamespace(**{name: column[priced] for name, column in usage.items()})
+                costs[priced] = price.cost(columns)
     return costs

@@ -1,12 +1,8 @@
 """Printing. Nothing given here is read as markup or as a control sequence, so text from logs stays text."""
 
 import errno
-import json
-import math
-import sys
 from collections.abc import Iterable
 
-import msgspec
 import rich.box
 import rich.console
 import rich.table
@@ -83,18 +79,3 @@ class Terminal:
     def _text(self, text: str, style: str = "") -> Text:
         encoding = self.console.encoding
         return Text(printable(text).encode(encoding, "backslashreplace").decode(encoding), style)
-
-
-def print_json(result: object) -> None:
-    """One JSON object from dicts, lists, structs and numpy values. NaN becomes null."""
-    plain = msgspec.to_builtins(result, enc_hook=lambda value: value.tolist(), str_keys=True)
-    # The standard library escapes all that is not ASCII, so the output is safe on any terminal.
-    print(json.dumps(_finite(plain), indent=2 if sys.stdout.isatty() else None))
-
-
-def _finite(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _finite(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

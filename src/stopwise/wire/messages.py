@@ -1,6 +1,6 @@
 """Messages of OpenAI chat, OpenAI Responses and Anthropic. Logs seldom say which, so one shape holds all."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -165,8 +165,10 @@ class Message(Struct):
         return results_in(self.content)
 
 
-def answered(calls: Sequence[ToolCall], results: Iterable[Result]) -> list[ToolCall]:
+def answered(calls: Sequence[ToolCall], results: Sequence[Result]) -> list[ToolCall]:
     """The calls with their results. Where ids are missing or shared, they are matched in order."""
+    if len(calls) == len(results) == 1 and calls[0].id == results[0].call_id:  # as in most steps
+        return [_with_result(calls[0], results[0])]
     done = list(calls)
     waiting = dict.fromkeys(range(len(calls)))
     places = {call.id: place for place, call in enumerate(calls)}
@@ -179,6 +181,9 @@ def answered(calls: Sequence[ToolCall], results: Iterable[Result]) -> list[ToolC
             place = next(fitting, None)
         if place is not None and place in waiting:
             del waiting[place]
-            call = calls[place]
-            done[place] = ToolCall(call.name, call.arguments, result.value, result.error, None, call.id)
+            done[place] = _with_result(calls[place], result)
     return done
+
+
+def _with_result(call: ToolCall, result: Result) -> ToolCall:
+    return ToolCall(call.name, call.arguments, result.value, result.error, None, call.id)

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
 from typing import Any
 
+from genai_prices.data import providers
 from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
+from genai_prices.types import ModelInfo, ModelPrice, StartDateConstraint, TieredPrices
 
-from stopwise.wire.prices import Price, Tiers
+from stopwise.wire.rates import DAY_SECONDS, RATE_SECONDS, Price, Schedule, Tiers
 
 _RATES = {
     "input": "input_mtok",
@@ -24,21 +24,34 @@ _REVISION = re.compile(
     r"(?:[-@_.:]?(?:\d{8}|\d{4}-\d\d-\d\d|\d\d-\d\d(?:\d\d)?|\d{3,4}|v\d+(?::\d+)?|latest|preview|exp)|\[1m\])*"
 )
 _ROUTE_NAMES = {"bedrock": "aws", "gemini": "google", "vertex_ai": "google", "models": "google"}
-# By identity, since the table's entries cannot be hashed. `_find` keeps them alive.
-_CONVERTED: dict[int, Tiers] = {}
 
 
-def tiers_of(name: str, when: float) -> Tiers:
+def schedule_of(name: str) -> Schedule:
+    """Empty for an unknown model."""
     model = _find(name.strip().lower())
     if model is None:
-        return ()
-    listed = model.get_prices(datetime.fromtimestamp(when, UTC))
-    if id(listed) not in _CONVERTED:
-        _CONVERTED[id(listed)] = _converted(listed)
-    return _CONVERTED[id(listed)]
+        return []
+    constraints = [each.constraint for each in model.prices] if isinstance(model.prices, list) else []
+    dates = {each.start_date for each in constraints if isinstance(each, StartDateConstraint)}
+    starts = [datetime(date.year, date.month, date.day, tzinfo=UTC).timestamp() for date in dates]
+    return [(start, _day_from(model, start)) for start in sorted({0, *starts}, reverse=True)]
 
 
-def _converted(listed: ModelPrice) -> Tiers:
+def is_as_installed() -> bool:
+    return get_snapshot().providers is providers
+
+
+def claude_models() -> list[str]:
+    return [model.id for model in get_snapshot().find_provider(None, "anthropic", None).models]
+
+
+def _day_from(model: ModelInfo, start: float) -> list[Tiers]:
+    times = (datetime.fromtimestamp(start + seconds, UTC) for seconds in range(0, DAY_SECONDS, RATE_SECONDS))
+    day = list(map(model.get_prices, times))
+    return list(map(_tiers, day[:1] if all(listed is day[0] for listed in day) else day))
+
+
+def _tiers(listed: ModelPrice) -> Tiers:
     rates = {ours: rate for ours, theirs in _RATES.items() if (rate := getattr(listed, theirs)) is not None}
     if not rates and vars(listed):  # priced by something other than tokens
         return ()
@@ -56,7 +69,6 @@ def _above(rate: Any, start: int) -> float:
     return float(next((tier.price for tier in reversed(rate.tiers) if tier.start <= start), rate.base))
 
 
-@cache
 def _find(name: str) -> ModelInfo | None:
     for provider, reference in _readings(name):
         with suppress(LookupError):

@@ -5,7 +5,7 @@ import numpy as np
 from stopwise.analysis.headline import Column
 from stopwise.analysis.simulation.assumptions import Assumptions
 from stopwise.core.step import Usage
-from stopwise.wire.prices import Price
+from stopwise.wire.rates import Price
 
 
 class Calls:
