@@ -47,7 +47,7 @@ def test_processes_give_the_same_runs(generated, small_jobs, options):
     folder, true = generated
     alone = read_logs(folder, processes=1, **options)
     small_jobs()
-    assert len(splitting.jobs_for(find_files([folder / "one"]))) >= 3
+    assert len(splitting.jobs_for(find_files([folder / "one"]), 2)) >= 3
     told = []
     shared = read_logs(folder, processes=2, progress=lambda *bytes_read: told.append(bytes_read), **options)
     assert outcome(shared) == outcome(alone)

@@ -11,7 +11,9 @@ import polars as pl
 
 from stopwise.analysis.headline import Column
 from stopwise.analysis.ledger import USAGE, Ledger, Names
+from stopwise.analysis.shares import SHARE_STEPS, batches
 from stopwise.core.errors import InputError
+from stopwise.logs.deferred import unpacked
 from stopwise.logs.run import Logs
 from stopwise.wire.files import StrPath, replacing
 
@@ -57,7 +59,8 @@ def _is_csv(path: StrPath) -> bool:
 
 
 def _ledgers(logs: Logs) -> Iterable[Ledger]:
-    return Ledger.batches(logs.runs) if logs.runs else [Ledger([])]
+    shares = batches(logs.runs, SHARE_STEPS) if logs.runs else [[]]
+    return (Ledger(list(map(unpacked, share))) for share in shares)
 
 
 def _steps(ledger: Ledger) -> pl.DataFrame:

@@ -10,10 +10,9 @@ import numpy as np
 
 from stopwise.analysis.groupings import day_of
 from stopwise.analysis.headline import Column
-from stopwise.analysis.shares import batches
+from stopwise.analysis.shares import SHARE_STEPS, batches
 from stopwise.core.phase import phase_of
 from stopwise.core.signals import Signals
-from stopwise.logs.deferred import unpacked
 from stopwise.logs.run import LoggedRun
 from stopwise.logs.spending import COLUMNS, Spending
 from stopwise.wire.rates import DAY_SECONDS
@@ -92,7 +91,8 @@ class Ledger:
 
     @classmethod
     def batches(cls, runs: Sequence[LoggedRun], unit: str = "usd") -> Iterator["Ledger"]:
-        return (cls(list(map(unpacked, batch)), unit) for batch in batches(runs, BATCH_STEPS))
+        size = SHARE_STEPS if runs and isinstance(runs[0].steps, Spending) else BATCH_STEPS
+        return (cls(batch, unit) for batch in batches(runs, size))
 
     @cached_property
     def steps(self) -> list[Signals]:
@@ -151,7 +151,8 @@ class Ledger:
 
     @property
     def phases(self) -> Names:
-        return Names(map(str, map(phase_of, self.steps)))
+        phases = Names(map(phase_of, self.steps))
+        return Names(map(str, phases.distinct)).taken(phases.numbers)
 
     @property
     def days(self) -> Names:

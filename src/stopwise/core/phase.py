@@ -40,8 +40,12 @@ def coming_phase(last: Signals | None) -> Phase:
 def _work(step: Signals) -> Phase:
     if not step.calls:
         return Phase.PLAN
+    work = Phase.READ
     for call in step.calls:
-        acknowledged = call.empty and not call.error
-        if not call.search and (acknowledged or call.argument_tokens > LOOKUP_ARGUMENT_TOKENS):
+        if call.search:
+            work = Phase.SEARCH
+        elif call.argument_tokens > LOOKUP_ARGUMENT_TOKENS or (
+            call.empty and not call.error
+        ):  # an acknowledgement
             return Phase.ACT
-    return Phase.SEARCH if any(call.search for call in step.calls) else Phase.READ
+    return work

@@ -7,7 +7,6 @@ import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import IO, Any
 
@@ -31,7 +30,8 @@ _UNPACKERS = {
     b"BZh": "bz2",
     b"\xfd7zXZ\x00": "lzma",
 }
-_NUMBER = re.compile(r"(?<![^\W_])([0-9]+)(?![^\W_])")
+_MAGIC = re.compile(b"|".join(map(re.escape, _UNPACKERS)))
+_NUMBER = re.compile(r"([0-9](?<![^\W_].)[0-9]*+)(?![^\W_])")
 _SUFFIXES = re.compile(r"(?:\.(?:traj|jsonl?|ndjson|log|txt|gz|zstd?|bz2|xz))+$", re.IGNORECASE)
 
 
@@ -58,24 +58,19 @@ class LogFile(Struct, frozen=True):
     def looks_packed(self) -> bool:
         return self.name.endswith((".gz", ".zst", ".bz2", ".xz"))
 
-    @contextmanager
-    def open(self) -> Iterator[io.BufferedReader]:
+    def open(self) -> io.BufferedReader:
         """The file's bytes, unpacked. Only a plain file can seek."""
         if not self.regular:
             raise InputError("it is a pipe or a device; save its content to a file first")
-        stream: Any
-        with ExitStack() as stack:
-            if "://" in self.address:
-                raw = stack.enter_context(import_module("fsspec").open(self.address, expand=False))
-                stream = io.BufferedReader(raw, HEAD_BYTES)
-            else:
-                stream = stack.enter_context(open(self.address, "rb", HEAD_BYTES))  # noqa: PTH123
-            head = stream.peek(8)[:8]
-            for magic, module in _UNPACKERS.items():
-                if head.startswith(magic):
-                    unpacked = stack.enter_context(import_module(module).open(stream))
-                    stream = io.BufferedReader(_Unpacking(unpacked, self.size), HEAD_BYTES)
-            yield stream
+        if "://" in self.address:
+            remote = import_module("fsspec").open(self.address, expand=False)
+            stream = io.BufferedReader(remote.open(), HEAD_BYTES)
+            vars(stream)["remote"] = remote  # an archive is closed once nothing refers to it
+        else:
+            stream = io.BufferedReader(io.FileIO(self.address), HEAD_BYTES)
+        if magic := _MAGIC.match(stream.peek(8)):
+            return io.BufferedReader(_Unpacking(stream, _UNPACKERS[magic[0]], self.size), HEAD_BYTES)
+        return stream
 
     def read(self) -> bytes:
         with self.open() as stream:
@@ -110,12 +105,17 @@ def too_large() -> InputError:
 
 
 class _Unpacking(io.RawIOBase):
-    def __init__(self, unpacked: io.BufferedIOBase, packed_size: int) -> None:
-        self._unpacked = unpacked
+    def __init__(self, packed: io.BufferedReader, library: str, packed_size: int) -> None:
+        self._packed = packed
+        self._unpacked: io.BufferedIOBase = import_module(library).open(packed)
         self._room = max(MOST_RECORD_BYTES // 8, MOST_EXPANSION * packed_size)
 
     def readable(self) -> bool:
         return True
+
+    def close(self) -> None:
+        self._packed.close()
+        super().close()
 
     def readinto(self, buffer: Any) -> int:
         try:
@@ -173,12 +173,13 @@ def _under(name: str, real: str, seen: set[str]) -> Iterator[LogFile]:
         return
     if inside is None:
         yield LogFile(name, real, status.st_size, stat.S_ISREG(status.st_mode))
-    for entry in sorted(inside or (), key=lambda entry: _natural_order(entry.name)):
+        return
+    folder = real.rstrip(os.sep) + os.sep
+    for entry in sorted(inside, key=lambda entry: _natural_order(entry.name)) if len(inside) > 1 else inside:
         if not entry.name.startswith("."):
-            target = (
-                os.path.realpath(entry) if entry.is_symlink() else real.rstrip(os.sep) + os.sep + entry.name
+            yield from _under(
+                entry.path, os.path.realpath(entry) if entry.is_symlink() else folder + entry.name, seen
             )
-            yield from _under(entry.path, target, seen)
 
 
 def _remote(url: str) -> list[LogFile]:

@@ -84,7 +84,8 @@ def read_pieces(pieces: Sequence[Piece], options: Options, only: Set[str] | None
                 and not draft.run.records
             ):
                 draft.run.steps = Packed(steps)
-    _name(parts)
+    if nameless := [part for part in parts if not part.run.run_id]:
+        _name(nameless)
     if not (parts or source.skipped or source.keys or pieces[0].end):
         source.skipped.append(Skipped(file.name, None, f"it is in the format {known.name} but holds no run"))
     return Found(
@@ -97,9 +98,8 @@ def read_pieces(pieces: Sequence[Piece], options: Options, only: Set[str] | None
     )
 
 
-def _name(parts: list[Part]) -> None:
+def _name(nameless: list[Part]) -> None:
     """Runs without an id are named after their file, and numbered if it has several."""
-    nameless = [part for part in parts if not part.run.run_id]
     in_all, so_far = Counter(part.run.source for part in nameless), Counter[str]()
     for part in nameless:
         file = part.run.source

@@ -58,7 +58,7 @@ def read_logs(
     known = None if labelled is None else read_labels(labelled)
     files = [file for file in find_files(given) if file.address != getattr(labelled, "address", None)]
 
-    jobs = jobs_for(files)
+    jobs = jobs_for(files, workers.count)
     options = Options(
         prices=priced,
         keep_text=keep_text,

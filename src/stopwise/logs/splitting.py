@@ -1,4 +1,4 @@
-"""Dividing files into jobs of about one size, and finding those that must be read again together."""
+"""Dividing files into jobs, and finding those that must be read again together."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,22 +11,28 @@ from stopwise.logs.files import MOST_RECORD_BYTES, LogFile
 from stopwise.logs.pieces import Found, recognise
 from stopwise.logs.source import Piece
 
-# Large enough that handing a job over costs little, and small enough that all cores finish together.
 JOB_BYTES = 16 * 2**20
+# In multiples of that. A larger one would take over half a second, and hold up the progress bar.
+LARGEST_JOB = 8
 USUAL_EXPANSION = 8
 # To open and recognise a file takes about as long as to read this much.
 FILE_BYTES = 2**15
 
 
-def jobs_for(files: Sequence[LogFile]) -> list[list[Piece]]:
+def jobs_for(files: Sequence[LogFile], workers: int) -> list[list[Piece]]:
+    """Large jobs first, as they cost least to hand over, and small ones last, so that all finish together."""
+    pieces = [piece for file in files for piece in _pieces_of(file)]
+    sizes = [
+        FILE_BYTES + piece.size * (USUAL_EXPANSION if piece.file.looks_packed else 1) for piece in pieces
+    ]
     jobs: list[list[Piece]] = []
-    room = 0
-    for piece in (piece for file in files for piece in _pieces_of(file)):
+    room, left = 0, sum(sizes)
+    for piece, size in zip(pieces, sizes, strict=True):
         if room <= 0:
             jobs.append([])
-            room = JOB_BYTES
+            room = min(max(left // (4 * workers), JOB_BYTES), LARGEST_JOB * JOB_BYTES)
         jobs[-1].append(piece)
-        room -= FILE_BYTES + piece.size * (USUAL_EXPANSION if piece.file.looks_packed else 1)
+        room, left = room - size, left - size
     return jobs
 
 

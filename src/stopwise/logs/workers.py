@@ -27,6 +27,8 @@ Progress = Callable[[int, int], None]
 CONNECT_SECONDS = 10
 # With less to do than this, a process does not repay its start.
 JOBS_A_PROCESS = 2
+# It only sets the size of jobs, which are made before the scheduler is asked.
+USUAL_CLUSTER_SIZE = 64
 
 
 def cores() -> int:
@@ -44,11 +46,15 @@ class Workers(Struct, frozen=True):
         if self.processes is not None and self.processes < 1:
             raise InputError(f"the number of processes must be at least 1, not {self.processes}")
 
+    @property
+    def count(self) -> int:
+        return USUAL_CLUSTER_SIZE if self.scheduler else self.processes or cores()
+
     def started(self, jobs: int) -> AbstractContextManager[Map[Any, Any]]:
         """Leaving the block, as by Ctrl-C, ends whatever is still running."""
         if self.scheduler is not None:
             return _cluster(self.scheduler)
-        count = min(self.processes or cores(), jobs // JOBS_A_PROCESS)
+        count = min(self.count, jobs // JOBS_A_PROCESS)
         return _processes(count) if count > 1 else nullcontext(map)
 
 

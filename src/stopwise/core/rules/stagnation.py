@@ -1,6 +1,7 @@
 """Stagnation: the agent keeps retrieving what it already has."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from msgspec import structs
 
@@ -8,6 +9,8 @@ from stopwise.core.errors import InputError
 from stopwise.core.rule import Memory
 from stopwise.core.rules.per_tool import ToolRule
 from stopwise.core.signals import CallSignals, Signals
+
+_searches, _repeats, _new_chunks = map(attrgetter, ("search", "repeat", "new_chunks"))
 
 
 class Stagnation(ToolRule, frozen=True, kw_only=True):
@@ -39,8 +42,8 @@ class Stagnation(ToolRule, frozen=True, kw_only=True):
         calls = self.watched(signals)
         if not calls and signals.calls and not self.tools:  # an ignored tool is no evidence either way
             return 0
-        if self.searches_only and not any(call.search for call in calls):
-            if all(call.repeat and not call.new_chunks for call in calls):  # nor is a second look
+        if self.searches_only and not any(map(_searches, calls)):
+            if all(map(_repeats, calls)) and not any(map(_new_chunks, calls)):  # nor is a second look
                 return 0
             dry = False
         else:

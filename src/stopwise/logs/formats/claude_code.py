@@ -19,8 +19,6 @@ from stopwise.wire.usage import AnthropicUsage, Dollars
 MOST_OPEN = 16
 # A block that is logged twice comes again within its reply's next few.
 MOST_BLOCKS_REPEATED = 64
-# Measuring steps many at a time keeps that code in the processor's cache, which saves a tenth of the time.
-STEPS_HELD = 100
 _SESSION = re.compile(rb'"sessionId": ?"([^"]+)"')
 # Most of a file is tool output and progress reports, which show in the first object within a line.
 _COSTS_NOTHING = re.compile(
@@ -114,19 +112,14 @@ class _Costs:
         else:
             self.draft.add(Step(model=message.model, cost_usd=self.line.cost_usd, ended_at=when), message.id)
 
-    def finish(self) -> Draft:
-        self.close()
-        return self.draft
-
 
 class _Whole(_Costs):
     """The same, with what was said."""
 
     def __init__(self, draft: Draft) -> None:
         super().__init__(draft)
-        self.conversation = Conversation(self.hold)
+        self.conversation = Conversation(draft.add_soon)
         self.blocks: list[Block | str] = []
-        self.held: list[tuple[Step, str | None]] = []
 
     def reply(self, line: _BareLine, message: _BareMessage) -> bool:
         if news := _Costs.reply(self, line, message):
@@ -167,21 +160,6 @@ class _Whole(_Costs):
             self.blocks = []
         self.conversation.begin()
 
-    def hold(self, step: Step, call_id: str | None) -> None:
-        self.held.append((step, call_id))
-        if len(self.held) >= STEPS_HELD:
-            self.release()
-
-    def release(self) -> None:
-        for step, call_id in self.held:
-            self.draft.add(step, call_id)
-        self.held.clear()
-
-    def finish(self) -> Draft:
-        self.close()
-        self.release()
-        return self.draft
-
 
 class _Session:
     def __init__(self, source: Source, session_id: str) -> None:
@@ -211,7 +189,9 @@ class _Session:
         return thread
 
     def close(self) -> Iterator[Draft]:
-        return (thread.finish() for thread in self.threads.values())
+        for thread in self.threads.values():
+            thread.close()
+            yield thread.draft
 
 
 def read(source: Source) -> Iterator[Draft]:
