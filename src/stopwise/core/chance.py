@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from stopwise.core.content import SAMPLE_BYTES, as_bytes, chunks_of
+from stopwise.core.content import SAMPLE_BYTES, a_chunk_a_line, as_bytes, chunks_of
 from stopwise.core.glance import SHORT_BYTES
 
 # A longer chunk is encoded data, in which there is no time or id to look for.
@@ -74,12 +74,12 @@ def hits_of(data: bytes, arguments: Any) -> bytes:
         hits = _RELEVANCE.sub(b"", hits)
     if hits is not data:
         return hits
-    first, *rest = chunks_of(data)
+    first, newline, rest = a_chunk_a_line(data).partition(b"\n")
     heading = first[:LONGEST_COMPARED_BYTES]
     values = arguments.values() if isinstance(arguments, dict) else [arguments]
     quotes = any(heading.find(as_bytes(value)) >= 0 for value in values if isinstance(value, str) and value)
     timed = _TIME_UNIT.search(heading) and _WHEN_FAILING.search(heading)
-    return b"".join(rest) if rest and (quotes or timed) else data
+    return rest if newline and (quotes or timed) else data
 
 
 def _unwrapped(data: bytes) -> bytes:

@@ -59,23 +59,31 @@ def sample_of(data: bytes) -> bytes:
     return b"%b\n%d.\n%b" % (data[:SAMPLE_BYTES], digest(data), data[-SAMPLE_BYTES:])
 
 
-def chunks_of(data: bytes) -> list[bytes]:
-    """Lines or, where lines are long, fields and sentences. Each ends in a newline."""
+def a_chunk_a_line(data: bytes) -> bytes:
+    """Chunks are lines or, where lines are long, fields and sentences."""
     if len(data) > LONG_LINE_BYTES * (data.count(b"\n") + 1):
         for boundary in (b"\\n", b'",', b"},", b". "):
             data = data.replace(boundary, b"\n")
-    return BytesIO(data + b"\n").readlines()
+    return data
+
+
+def chunks_of(data: bytes) -> list[bytes]:
+    return a_chunk_a_line(data).split(b"\n")
 
 
 def distinct_chunks(data: bytes) -> set[int]:
     """The digests of those that are not blank."""
-    # Most results have so many distinct lines that these are surely the chunks, and need no list.
-    found = set(map(digest, BytesIO(data + b"\n")))
-    if len(data) > LONG_LINE_BYTES * len(found):
-        found = set(map(digest, chunks_of(data)))
+    found = _digests_of_lines(data)
+    # Most results have so many distinct lines that their mean length needs no counting.
+    if len(data) > LONG_LINE_BYTES * len(found) and (finer := a_chunk_a_line(data)) is not data:
+        found = _digests_of_lines(finer)
     found.discard(_BLANK)
     return found
 
 
+def _digests_of_lines(data: bytes) -> set[int]:
+    return set(map(digest, BytesIO(data + b"\n")))  # quicker than `split`, which makes all lines at once
+
+
 def sentences_of(data: bytes) -> Iterable[bytes]:
-    return filter(None, (line.strip(b" .\n") for line in chunks_of(sample_of(data).replace(b". ", b"\n"))))
+    return filter(None, (line.strip(b" .") for line in chunks_of(sample_of(data).replace(b". ", b"\n"))))

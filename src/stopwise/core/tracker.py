@@ -91,8 +91,9 @@ class Tracker(Struct, kw_only=True):
             cost = price(step.model, usage, step.ended_at)
         self.charge(usage.input_tokens + usage.output_tokens, cost, usage.estimated)
 
-        prefix = self.prefix_tokens = min(self.prefix_tokens or usage.input_tokens, usage.input_tokens)
-        tool_output = min(self.tool_output_tokens, usage.input_tokens - prefix)
+        if not 0 < self.prefix_tokens <= usage.input_tokens:
+            self.prefix_tokens = usage.input_tokens
+        tool_output = min(self.tool_output_tokens, usage.input_tokens - self.prefix_tokens)
         self.tool_output_tokens = result_tokens
         self.context_tokens = usage.input_tokens + usage.output_tokens + result_tokens
         return Signals(
@@ -106,7 +107,7 @@ class Tracker(Struct, kw_only=True):
             model=step.model,
             step_cost_usd=cost,
             ended_at=step.ended_at,
-            prefix_tokens=prefix,
+            prefix_tokens=self.prefix_tokens,
             tool_output_tokens=tool_output,
             text_tokens=text_tokens,
             calls=tuple(calls),

@@ -45,7 +45,9 @@ def recount(run: LoggedRun, steps: Sequence[Signals]) -> None:
 
 
 def seconds_between(started_at: float | None, ended_at: float | None) -> float | None:
-    return None if ended_at is None else max(ended_at - (started_at or ended_at), 0.0)
+    if ended_at is None:
+        return None
+    return ended_at - started_at if started_at and ended_at > started_at else 0.0
 
 
 def _charge(total: Tracker, step: Signals) -> None:
