@@ -10,6 +10,7 @@ from stopwise import (
     Budget,
     Grant,
     MaxCost,
+    MaxSeconds,
     MaxSteps,
     Policy,
     Router,
@@ -344,3 +345,19 @@ def test_a_run_that_has_ended_takes_no_grant():
     with pytest.raises(StopwiseError, match="has ended"):
         run.grant(Grant(steps=1))
     assert run.before_call().stop
+
+
+def test_a_violation_found_on_resuming_rolls_back_to_before_the_step_that_was_never_checked():
+    interrupted = []
+
+    def guard(state):
+        if state["n"] == 3 and not interrupted:
+            interrupted.append(state)
+            time.sleep(1)
+        return Verdict.violation("too far") if state["n"] >= 3 else Verdict.incomplete("go on")
+
+    loop = AgentLoop(counter(), policy=Policy(MaxSeconds(0.3)), verify=guard)
+    stopped = loop.run_sync()
+    assert (stopped.status, stopped.state["n"], stopped.good_state["n"]) == ("stopped", 3, 2)
+    resumed = loop.resume_sync(stopped, Grant(seconds=60))
+    assert (resumed.status, resumed.state["n"]) == ("violated", 2)

@@ -92,7 +92,7 @@ def test_an_id_that_was_used_twice_is_two_runs(tmp_path):
 @pytest.mark.parametrize("model", ["gpt-4o", "acme-1"])
 def test_a_sub_agent_counts_once_and_a_price_can_be_given_afterwards(tmp_path, model):
     with Policy().start(record=tmp_path) as parent:
-        with parent.child() as child:
+        with Policy().start(parent=parent) as child:
             child.observe(step(model=model, claim=True))
         parent.observe(step(claim=True))
     run = only_run(tmp_path, prices={"acme-1": {"input": 2.5, "output": 10}})

@@ -53,6 +53,16 @@ def test_checkpoint_1(tmp_path):
     assert outcome.state == {"raw": b"\xff", "big": 2**70, "n": 5, "history": [1, 2, 3, 4]}
 
 
+def test_hook_state_1_in_the_middle_of_a_turn(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make_folder(tmp_path)
+    shutil.copy(HERE / "hook-1-mid-turn.state", state_file(tmp_path, "s"))
+    program = Program(tmp_path)
+    program.ids = iter(range(100, 200))
+    # It has seen this call and result three times, the last with another duration.
+    assert "4 times in a row" in str(program.step("pytest", "3 failed\nin 0.4s"))
+
+
 def test_hook_state_1(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # the stored paths are relative
     make_folder(tmp_path)

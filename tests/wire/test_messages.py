@@ -4,11 +4,12 @@ import anthropic
 import openai
 import pytest
 
-from stopwise import Usage
+from stopwise import Step, Usage
 from stopwise.core.errors import InputError
 from stopwise.wire import step_from
 from tests.adapters.script import Reply
 from tests.adapters.server import ModelServer
+from tests.core.steps import signals_of
 
 ASKED = [{"role": "user", "content": "Find cats"}]
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA" * 9000}}
@@ -153,7 +154,8 @@ def test_results_keep_their_errors_and_their_data():
 def test_images_are_not_counted_as_text_and_differ_from_one_another():
     caption, other = {"type": "text", "text": "The screen"}, IMAGE | {"source": {"data": "BBBB"}}
     assert isinstance(result_of([IMAGE]).result, bytes)
-    assert len(result_of([caption, IMAGE]).result) < 100
+    (measured,) = signals_of([Step(calls=[result_of([caption, IMAGE, other])])])
+    assert measured.calls[0].result_tokens == 2 * 1500 + 3
     assert result_of([caption, IMAGE]).result != result_of([caption, other]).result
 
 

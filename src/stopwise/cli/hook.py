@@ -8,10 +8,9 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from stopwise.cli.policies import LIMITS
+from stopwise.cli.policies import LIMITS, rule_class
 from stopwise.cli.price import parse_price
 from stopwise.core.errors import InputError, StopwiseError
-from stopwise.core.rule import KINDS
 from stopwise.hook.respond import respond
 from stopwise.hook.session import HANDLERS
 from stopwise.hook.setup import CHECK_SECONDS, RECORDINGS, Setup, project_of
@@ -78,13 +77,11 @@ def _setup(args: argparse.Namespace, project: Path) -> Setup:
     prices = dict(map(parse_price, args.price or ()))
     if args.check_timeout is not None and not 0 < args.check_timeout <= 86_400:
         raise InputError("--check-timeout takes seconds, above 0 and up to a day")
-    limits: dict[Any, Any] = {
-        KINDS[flag.title().replace("-", "")]: getattr(args, flag.replace("-", "_")) for flag in LIMITS
-    }
+    limits = {flag: getattr(args, flag.replace("-", "_")) for flag in LIMITS}
     return Setup(
         project=project,
         policy_file=args.policy,
-        limits=[kind(limit) for kind, limit in limits.items() if limit is not None],
+        limits=[rule_class(flag)(limit) for flag, limit in limits.items() if limit is not None],
         checks=args.check or (),
         tests=args.tests or (),
         check_seconds=args.check_timeout or CHECK_SECONDS,

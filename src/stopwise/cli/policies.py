@@ -33,6 +33,12 @@ def share(text: str) -> float:
     return float(text[:-1]) / 100 if text.endswith("%") else float(text)
 
 
+def rule_class(flag: str) -> type["Rule"]:
+    from stopwise.core.rule import KINDS
+
+    return KINDS[flag.removeprefix("textbook-").title().replace("-", "")]
+
+
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "policy",
@@ -84,11 +90,9 @@ def _rule(flag: str, value: str, args: argparse.Namespace) -> "Rule":
     import msgspec
 
     from stopwise.core.errors import InputError
-    from stopwise.core.rule import KINDS
     from stopwise.core.rules import Stagnation
 
     stagnation = "stagnation" in flag
-    kind = Stagnation if stagnation else KINDS[flag.title().replace("-", "")]
     settings: dict[str, Any] = {}
     if flag == "textbook-stagnation":
         settings = msgspec.structs.asdict(Stagnation.textbook()) | {"limit": 0}
@@ -99,7 +103,7 @@ def _rule(flag: str, value: str, args: argparse.Namespace) -> "Rule":
     if flag in SOFT_RULES and args.patience is not None:
         settings["patience"] = args.patience
     try:
-        return msgspec.convert(settings, kind, strict=False)
+        return msgspec.convert(settings, rule_class(flag), strict=False)
     except msgspec.ValidationError as error:
         if isinstance(error.__cause__, InputError):
             raise InputError(f"--{flag}: {error.__cause__}") from None

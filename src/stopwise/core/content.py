@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest as digest
 BYTES_PER_TOKEN = 4
 # Providers charge for an image by its area, not its bytes; a full screenshot comes to about this.
 BINARY_TOKENS = 1500
+IMAGE_BYTES = BINARY_TOKENS * BYTES_PER_TOKEN
 # Novelty is judged on this much of each end of a result, so that a huge one does not stall the run.
 SAMPLE_BYTES = 256 * 1024
 # Above this mean line length the text is JSON or prose on few lines, which needs finer chunks.
@@ -50,6 +51,12 @@ def as_bytes(value: Any) -> bytes:
 
 def tokens_in(size: int) -> int:
     return -(-size // BYTES_PER_TOKEN)
+
+
+def image_stand_in(data: bytes) -> str:
+    """Text that differs from image to image, and counts as an image's tokens."""
+    # In decimal, since hex digits would pass for a random id, and all images would look the same.
+    return f"image_{digest(data)}".ljust(IMAGE_BYTES)
 
 
 def sample_of(data: bytes) -> bytes:

@@ -26,6 +26,11 @@ class Status(StrEnum):
     def finished(self) -> bool:
         return self in (Status.VERIFIED, Status.UNVERIFIED)
 
+    @property
+    def exit_status(self) -> int:
+        """0 only for a finished run. 2 is left for bad usage."""
+        return {Status.FAILED: 1, Status.STOPPED: 3, Status.VIOLATED: 4}.get(self, 0)
+
 
 class Outcome(Struct, frozen=True, kw_only=True, dict=True):
     """It is true only for a run that finished, and only such a run has an `answer`."""
@@ -44,6 +49,8 @@ class Outcome(Struct, frozen=True, kw_only=True, dict=True):
     verdicts: tuple[Verdict, ...] = ()
     """Those on claims, and every other that differed from the one before."""
     state: State | None = None
+    good_state: State | None = None
+    """The last that was checked and had no violation. It is older where the run ended before a verdict."""
     partial: Any = None
     """What an unfinished run has so far: its closing answer, the fallback's, or its last refused one."""
     partial_verdict: Verdict | None = None
@@ -70,8 +77,8 @@ class Outcome(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def exit_status(self) -> int:
-        """For `sys.exit`: 0 only for a finished run. 2 is left for bad usage."""
-        return {Status.FAILED: 1, Status.STOPPED: 3, Status.VIOLATED: 4}.get(self.status, 0)
+        """For `sys.exit`: 0 only for a finished run."""
+        return self.status.exit_status
 
     def __bool__(self) -> bool:
         return self.status.finished

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from stopwise.core.errors import InputError
-from stopwise.core.outcome import Outcome, Status
+from stopwise.core.outcome import Status
 from stopwise.core.signals import Spend
 from stopwise.hook.session import MAIN
 from stopwise.hook.store import SUFFIX, load, sessions_folder, state_file
@@ -27,7 +27,7 @@ class Report(Struct):
 
     @property
     def exit_status(self) -> int:
-        return Outcome(status=self.status or Status.FAILED, run_id="", spent=self.spent).exit_status
+        return (self.status or Status.FAILED).exit_status
 
 
 def report(project: Path, session_id: str | None) -> Report:

@@ -137,7 +137,7 @@ class Attempt:
         again = self._granted_at == (stop.step, stop.rule, stop.limit)
         if self.agent.on_stop is None or self.run.abandoned or again:
             return False
-        outcome = self.run.so_far(self.answer, state=self.state)
+        outcome = self.run.so_far(self.answer, state=self.state, good_state=self.good)
         grant = await self._hook("on_stop", self.agent.on_stop, outcome)
         self.run.set_clock(outcome.spent.seconds or 0.0)
         if not isinstance(grant, Grant):
@@ -212,7 +212,7 @@ class Attempt:
         if error is not None:
             self.run.call_lost()
         self._save()
-        outcome = self.run.finish(self.answer, error, state=self.state, **self.details)
+        outcome = self.run.finish(self.answer, error, state=self.state, good_state=self.good, **self.details)
         if outcome and self.checkpoint is not None:
             self.checkpoint.path.unlink(missing_ok=True)
         return outcome

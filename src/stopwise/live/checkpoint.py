@@ -59,7 +59,8 @@ class Saved(NamedTuple):
                 f"only an unfinished run of an AgentLoop can resume; this one is {outcome.status}"
             )
         names = cast(RunOptions, outcome.options | {"run_id": outcome.run_id, "task_id": outcome.task_id})
-        return cls(names, outcome.state, outcome.state, Resumed.of(outcome))
+        good = outcome.state if outcome.good_state is None else outcome.good_state
+        return cls(names, outcome.state, good, Resumed.of(outcome))
 
 
 class Checkpoint:

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Sized
 from types import TracebackType
-from typing import Any, Self, Unpack
+from typing import Any, Self
 
 from msgspec import structs
 
@@ -228,10 +228,6 @@ class Run:
     def set_clock(self, seconds: float) -> None:
         """Take back time that should not count, such as a wait for a person."""
         self._began = time.monotonic() - seconds
-
-    def child(self, policy: PolicyData | None = None, **options: Unpack[RunOptions]) -> "Run":
-        """Begin a sub-agent's run. It has its own rules, and its spend counts towards this run's limits."""
-        return Run(self.policy if policy is None else policy, options | {"parent": self})
 
     def so_far(self, answer: Any = None, error: BaseException | None = None, **details: Any) -> Outcome:
         """The outcome if the run ended now. `details` are further fields of it."""

@@ -45,17 +45,19 @@ class Deferred(Sequence[Signals]):
 
 
 class Packed(Deferred):
-    """All signals of a run, in a twentieth of the memory, and as quick to hand to a process as any bytes."""
+    """All signals of a run, in a tenth of the memory, and as quick to hand to a process as any bytes."""
 
     def __init__(self, steps: Sequence[Signals]) -> None:
-        # MessagePack is several times faster, but a step's content may be any Python value.
-        self._length, self._has_text = len(steps), steps[0].content is not None
-        data = pickle.dumps(steps) if self._has_text else msgpack.encode(steps)
+        try:
+            data, self._pickled = msgpack.encode(steps), False
+        except (TypeError, ValueError, OverflowError):  # such as a number of 30 digits among the arguments
+            data, self._pickled = pickle.dumps(steps), True
+        self._length = len(steps)
         self._data: bytes = import_module(ZSTD).compress(data, 1)
 
     def built(self, children: Sequence[LoggedRun]) -> list[Signals]:
         data = import_module(ZSTD).decompress(self._data)
-        steps: list[Signals] = pickle.loads(data) if self._has_text else _decode(data)
+        steps: list[Signals] = pickle.loads(data) if self._pickled else _decode(data)
         return with_totals(steps, children)[0] if children else steps
 
     def __len__(self) -> int:

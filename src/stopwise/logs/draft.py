@@ -82,7 +82,7 @@ class Draft:
         self._steps: list[Signals] = []
         self._spending = Spending() if costs_only else None
         self._waiting: list[tuple[Step, str | None]] = []
-        self._latest: Step | None = None
+        self._latest: Step | Usage | None = None
         self._content = None if part.identity else xxh3_64()
 
     def add(self, step: Step, call_id: str | None = None) -> None:
@@ -124,6 +124,7 @@ class Draft:
         """A short way to `add`, where only costs are read."""
         assert self._spending is not None
         self._spending.add(usage, model, cost_usd, ended_at)
+        self._latest = usage
         self.part.call_keys += _key(call_id, usage)
 
     def extend(self, steps: Iterable[Step]) -> None:
@@ -132,8 +133,9 @@ class Draft:
 
     def _estimate(self, step: Step) -> Usage:
         """An estimate builds on the step before, which has not been measured if it had its usage."""
-        if self._latest is not None and self._latest.usage is not None:
-            self._tracker.measure(self._latest, self._price)
+        before = Step(usage=self._latest) if isinstance(self._latest, Usage) else self._latest
+        if before is not None and before.usage is not None:
+            self._tracker.measure(before, self._price)
         return self._tracker.measure(step, self._price).usage
 
     def finish(self) -> Part:

@@ -5,9 +5,8 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from xxhash import xxh3_64_intdigest
 
-from stopwise.core.content import as_bytes, plain
+from stopwise.core.content import as_bytes, image_stand_in, plain
 from stopwise.core.step import ToolCall
 
 _TOOL_ROLES = ("tool", "function")
@@ -83,8 +82,7 @@ def result_of(content: Any) -> Any:
             return content
     if media and not texts:
         return b"".join(media)
-    # In decimal, since a run of hex digits would pass for a random id, and all images would look the same.
-    return "\n".join([*texts, *(f"image_{xxh3_64_intdigest(data)}" for data in media)])
+    return "\n".join([*texts, *map(image_stand_in, media)])
 
 
 def parsed(arguments: Any) -> Any:

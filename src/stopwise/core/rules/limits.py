@@ -91,4 +91,5 @@ class MaxSeconds(Limit, frozen=True):
 
 
 def dollars(value: float) -> str:
-    return f"${value:,.2f}" if value == 0 or abs(value) >= 0.1 else f"${value:.4f}"
+    places = 2 if value == 0 or abs(value) >= 0.1 else 4 if abs(value) >= 0.001 else 6
+    return f"${value:,.{places}f}"

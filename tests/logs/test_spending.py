@@ -1,0 +1,39 @@
+"""Costs that are read alone, and priced by columns, equal those that are priced step by step."""
+
+from random import Random
+
+import pytest
+
+from stopwise.logs import read_logs
+from tests.logs.builders import claude_reply, steps_of, write
+
+# With tiers by size, with prices by the hour, with a change of price, unknown, and the user's own.
+MODELS = ("claude-sonnet-4-5", "gemini-2.5-pro", "deepseek-chat", "o3", "acme-1", "acme-2", None)
+
+
+def test_each_step_costs_the_same_either_way(tmp_path):
+    random, lines = Random(0), []
+    for number in range(600):
+        counts = (random.choice([0, 900, 150_000, 200_000]) for _ in range(2))
+        usage = dict(zip(["cache_read_input_tokens", "cache_creation_input_tokens"], counts, strict=True))
+        usage |= {"input_tokens": random.randint(1, 2), "output_tokens": 50}
+        line = claude_reply(
+            f"m{number}", "hi", session=f"s{number // 20}", usage=usage, model=random.choice(MODELS)
+        )
+        line["timestamp"] = random.choice([None, random.uniform(1.72e9, 1.79e9)])
+        lines.append(line | ({"costUSD": 0.25} if random.random() < 0.1 else {}))
+    write(tmp_path / "log.jsonl", *lines)
+    prices = {"acme-2": {"input": 1, "output": 2, "per_call": 0.01}}
+    by_columns, by_steps = (
+        [step.step_cost_usd for step in steps_of(read_logs(tmp_path, prices=prices, costs_only=only))]
+        for only in (True, False)
+    )
+    assert by_columns == pytest.approx(by_steps)
+    assert 100 < by_steps.count(None) < 250
+
+
+@pytest.mark.parametrize("costs_only", [False, True])
+def test_a_reply_without_usage_is_taken_to_have_sent_the_history_again(tmp_path, costs_only):
+    replies = claude_reply("m1", "hi", sent=50_000, output=100), claude_reply("m2", "hi", sent=0)
+    _, second = steps_of(read_logs(write(tmp_path / "log.jsonl", *replies), costs_only=costs_only))
+    assert (second.usage.input_tokens, second.usage.estimated) == (50_100, True)
