@@ -4,7 +4,6 @@ python -m benchmarks.hook [hook | sdk]
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
+from benchmarks.timing import ENVIRONMENT
 from stopwise import MaxCost
 from stopwise.hook.respond import respond
 from stopwise.hook.settings import PERSONAL
@@ -25,10 +25,6 @@ SIZES = [(10, 0), (200, 50), (1400, 500)]
 RESULT_LINES = 100
 ROUNDS = 15
 SDK_ROUNDS = {10: 10, 200: 4}
-# As a user's would be: with bytecode cached.
-ENVIRONMENT = {
-    k: v for k, v in os.environ.items() if k not in ("PYTHONDONTWRITEBYTECODE", "CLAUDE_PROJECT_DIR")
-}
 
 
 class Session:

@@ -1,7 +1,6 @@
 """What guarding a live step costs, early and late in a run, and how long the import takes."""
 
 import asyncio
-import os
 import random
 import statistics
 import string
@@ -10,8 +9,18 @@ import sys
 import tempfile
 import time
 
+import numpy as np
+from msgspec import structs
+
+from benchmarks.corpora import corpora
 from benchmarks.detectors import detectors
+from benchmarks.timing import ENVIRONMENT, header, row
 from stopwise import AgentLoop, MaxCost, MaxSteps, Policy, Step, ToolCall, Usage
+from stopwise.analysis.tuning.fitting import Fit
+from stopwise.analysis.tuning.prior import PRIOR
+from stopwise.analysis.tuning.sample import Sample
+from stopwise.analysis.tuning.table import Table
+from stopwise.logs import read_logs
 from stopwise.verify import RequiredKeys
 
 POLICY = Policy(Policy().rules | MaxSteps(10**6) | MaxCost(10**6))
@@ -57,13 +66,29 @@ def loop_microseconds(steps):
 
 def import_milliseconds():
     code = "import time; began = time.perf_counter(); import stopwise; print(time.perf_counter() - began)"
-    env = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
-    return (
-        statistics.median(
-            float(subprocess.check_output([sys.executable, "-c", code], env=env)) for _ in range(15)
-        )
-        * 1000
-    )
+    outputs = (subprocess.check_output([sys.executable, "-c", code], env=ENVIRONMENT) for _ in range(15))
+    return 1000 * statistics.median(map(float, outputs))
+
+
+def microseconds_a_step(policy, runs):
+    began = time.process_time()
+    for logged in runs:
+        with policy.start() as run:
+            for step in logged.steps:
+                run.observe(step.content)
+    return 1e6 * (time.process_time() - began) / sum(len(run.steps) for run in runs)
+
+
+def learned_rule_table():
+    header("What a tuned rule adds", "With words", "Without")
+    for corpus in corpora():
+        runs = read_logs(corpus / "runs", labels=corpus / "labels.csv", keep_text=True).runs
+        table = Table(Sample.of(runs), with_words=True)
+        learned = (Fit(table, np.ones(len(table.task), bool), PRIOR, words).rule() for words in (True, False))
+        # A limit that is never reached, so that every step is scored.
+        policies = [Policy(MaxSteps(1000)), *(Policy(structs.replace(rule, limit=1e9)) for rule in learned)]
+        bare, *with_rule = (min(microseconds_a_step(each, runs) for _ in range(3)) for each in policies)
+        row(corpus.name, *(f"{each - bare:.0f} µs" for each in with_rule))
 
 
 def main():
@@ -91,7 +116,8 @@ def main():
             detector(steps[:200])
             print(f"| {name}, over 200 steps | | | {(time.perf_counter() - began) / 200 * 1e6:.0f} µs |")
     huge = microseconds([fresh_step(0), Step(calls=[ToolCall("read", 1, output(10**6) * 50)], cost_usd=0)])[1]
-    print(f"\nA 50 MB result: {huge / 1000:.0f} ms. `import stopwise`: {import_milliseconds():.0f} ms.")
+    print(f"\nA 50 MB result: {huge / 1000:.0f} ms. `import stopwise`: {import_milliseconds():.0f} ms.\n")
+    learned_rule_table()
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
 """How long a million steps take to replay under 100 policies, once they have been read."""
 
 import itertools
-import time
 from collections.abc import Iterator
 
 import msgspec
 from msgspec import structs
 
 from benchmarks.corpora import corpora
+from benchmarks.timing import header, row, timed
 from stopwise import Policy, rules
 from stopwise.analysis.replaying import replay
 from stopwise.core.events import CallAhead, Verified
@@ -103,22 +103,23 @@ def varied() -> list[Policy]:
     ]
 
 
-def row(logs: Logs, name: str, policies: list[Policy]) -> str:
-    began, used = time.perf_counter(), time.process_time()
-    result = replay(logs, policies)
-    wall, cpu = time.perf_counter() - began, time.process_time() - used
-    kind = "recordings" if logs.runs[0].records else "imported"
-    return f"| {result.steps:,} | {kind} | {len(policies)} {name} | {wall:.1f} s | {cpu:.1f} s |"
+def time_replay(logs: Logs, name: str, policies: list[Policy]) -> None:
+    timing = timed(lambda: replay(logs, policies))
+    steps, kind = (
+        sum(len(run.steps) for run in logs.runs),
+        "recordings" if logs.runs[0].records else "imported",
+    )
+    row(f"{steps:,}", kind, f"{len(policies)} {name}", *(f"{seconds:.1f} s" for seconds in timing))
 
 
 def main() -> None:
     runs = real_runs()
-    print("| Steps | Logs | Policies | Wall time | CPU time |\n|---:|---|---|---:|---:|")
-    print(row(Logs(runs=list(copies(runs, STEPS // 10))), "varied", varied()))
+    header("Steps", "Logs", "Policies", "Wall time", "CPU time")
+    time_replay(Logs(runs=list(copies(runs, STEPS // 10))), "varied", varied())
     logs = Logs(runs=list(copies(runs, STEPS)))
     for name, policies in {"default": [Policy()], "caps": caps(), "varied": varied()}.items():
-        print(row(logs, name, policies), flush=True)
-    print(row(Logs(runs=[as_recording(run) for run in logs.runs]), "varied", varied()))
+        time_replay(logs, name, policies)
+    time_replay(Logs(runs=[as_recording(run) for run in logs.runs]), "varied", varied())
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import nullcontext
+from functools import partial
 
 import msgspec
 import pytest
@@ -23,7 +24,7 @@ def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("generated")
     generate(folder, 50_000_000, seed=3)
     labels = {run.run_id: len(run.steps) < 120 for run in read_logs(folder, costs_only=True).runs}
-    return lambda **options: read_logs(folder, labels=labels, keep_text=True, **options)
+    return partial(read_logs, folder, labels=labels, keep_text="written")
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +67,12 @@ def test_the_size_of_a_share_changes_only_the_last_digits(source, monkeypatch):
     words, numbers = words_and_numbers()
     monkeypatch.setattr(shares, "SHARE_STEPS", 10**9)
     assert words_and_numbers() == (words, pytest.approx(numbers, rel=1e-9))
+
+
+def test_tuning_needs_no_more_than_what_the_model_wrote(source):
+    written = source()
+    assert tune(written, max_loss=0.3) == tune(source(keep_text=True), max_loss=0.3)
+    assert not any(call.result for run in written.runs for step in run.steps for call in step.content.calls)
 
 
 def test_a_rule_that_only_this_process_knows_is_replayed_here(source, monkeypatch):

@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     read = [Path(path).resolve() for path in (*args.paths, args.labels, args.prices) if path]
     if args.out and Path(args.out).resolve() in read:
         raise InputError("--out would overwrite this input", args.out)
-    logs = read_inputs(args, keep_text=not args.no_words)
+    logs = read_inputs(args, keep_text=False if args.no_words else "written")
     with progress_bar("Tuning") as show:
         tuning = tune(
             logs,

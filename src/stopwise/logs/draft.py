@@ -4,18 +4,21 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import filterfalse
 from math import isnan
-from typing import Any
+from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from xxhash import xxh3_64, xxh3_64_digest
 
 from stopwise.core.content import as_bytes
 from stopwise.core.signals import Signals
-from stopwise.core.step import Step, Usage
+from stopwise.core.step import Step, ToolCall, Usage
 from stopwise.core.tracker import Pricer, Tracker
 from stopwise.logs.run import LoggedRun
 from stopwise.logs.spending import Spending
 from stopwise.logs.totals import seconds_between
+
+KeepText = bool | Literal["written"]
+"""All of each step's text, none, or only what the model wrote: its replies and arguments."""
 
 # As seconds this is the year 5138, so a larger number counts in thousandths of them or less.
 _MOST_SECONDS = 1e11
@@ -71,7 +74,7 @@ class Draft:
     `claimed` and `scores`. It links sub-agents from either side, with `parent_id` or `child_ids`.
     """
 
-    def __init__(self, part: Part, price: Pricer, *, keep_text: bool, costs_only: bool) -> None:
+    def __init__(self, part: Part, price: Pricer, *, keep_text: KeepText, costs_only: bool) -> None:
         self.part = part
         self.run: LoggedRun = part.run
         self.parent_id: str | None = None
@@ -98,7 +101,10 @@ class Draft:
         run = self.run
         run.started_at = run.started_at or step.ended_at
         seconds = seconds_between(run.started_at, step.ended_at)
-        signals = self._tracker.measure(step, self._price, seconds=seconds, keep_text=self._keep_text)
+        signals = self._tracker.measure(step, self._price, seconds=seconds, keep_text=bool(self._keep_text))
+        if self._keep_text == "written":
+            written = Step(text=step.text, calls=[ToolCall(call.name, call.arguments) for call in step.calls])
+            signals = structs.replace(signals, content=written)
         self._steps.append(signals)
         self.part.call_keys += _key(call_id, signals.usage)
 

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from stopwise.core.errors import InputError
-from stopwise.logs.draft import Part
+from stopwise.logs.draft import KeepText, Part
 from stopwise.logs.files import find_files, one_file
 from stopwise.logs.formats import FORMATS
 from stopwise.logs.join import join, without_copies
@@ -36,7 +36,7 @@ def read_logs(
     limit_is_failure: bool = False,
     prices: OwnPrices | None = None,
     strict: bool = False,
-    keep_text: bool = False,
+    keep_text: KeepText = False,
     costs_only: bool = False,
     processes: int | None = None,
     scheduler: str | None = None,
@@ -46,11 +46,11 @@ def read_logs(
 
     `labels` is a CSV or JSON file, or a mapping from run id to whether it was resolved. `score` names a
     score in the logs that says so instead; a label wins over it. What cannot be read is listed in
-    `skipped`, or is an error with `strict`. `keep_text` keeps each step's content. `costs_only` is faster,
-    and leaves only usage, cost and time to be relied on. Large inputs are read, and later analysed, by
-    `processes`, one a core by default, or on the Dask cluster at `scheduler`. `progress` is told the bytes
-    read and in all. `limit_is_failure` takes a recorded run that reached a limit for unresolved, rather
-    than cut short.
+    `skipped`, or is an error with `strict`. `keep_text` keeps each step's content or, as `"written"`, the
+    model's replies and arguments, which is all that `tune` reads. `costs_only` is faster, and leaves only
+    usage, cost and time to be relied on. Large inputs are read, and later analysed, by `processes`, one a
+    core by default, or on the Dask cluster at `scheduler`. `progress` is told the bytes read and in all.
+    `limit_is_failure` takes a recorded run that reached a limit for unresolved, rather than cut short.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     workers, priced = Workers(processes, scheduler), Prices(prices)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from stopwise.core.errors import InputError
 from stopwise.core.signals import Spend
-from stopwise.logs.draft import Draft, Part
+from stopwise.logs.draft import Draft, KeepText, Part
 from stopwise.logs.files import LogFile
 from stopwise.logs.json_records import TOO_DEEP, Records
 from stopwise.logs.run import LoggedRun, Skipped
@@ -38,7 +38,7 @@ class Format(Struct, frozen=True, kw_only=True):
 
 class Options(Struct, frozen=True, kw_only=True):
     prices: Prices
-    keep_text: bool = False
+    keep_text: KeepText = False
     costs_only: bool = False
     packed: bool = False
 
