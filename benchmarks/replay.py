@@ -38,7 +38,7 @@ def real_runs() -> list[LoggedRun]:
 def copies(runs: list[LoggedRun], steps: int) -> Iterator[LoggedRun]:
     """The runs again and again, each time as new objects and new tasks, as if they had been read."""
     decode = msgspec.msgpack.Decoder(list[Signals]).decode
-    packed = [(run, msgspec.msgpack.encode(run.steps)) for run in runs]
+    packed = [(run, msgspec.msgpack.encode(list(run.steps))) for run in runs]
     for number, (run, data) in enumerate(itertools.cycle(packed)):
         if steps <= 0:
             return

@@ -45,7 +45,9 @@ def run(args: argparse.Namespace) -> int:
     if args.strong and not args.cheap:
         raise InputError("--strong needs --cheap")
     policies = read_policies(args)
-    logs = read_inputs(args, keep_text=any(policy.needs_text for policy in policies.values()))
+    # Of the built-in rules, only the learned one reads text.
+    reads_words = any(policy.needs_text for policy in policies.values())
+    logs = read_inputs(args, keep_text="written" if reads_words else False)
     result = replay(logs, policies or None, router=_router(args, logs), labelled_only=args.labelled_only)
     if args.html:
         from stopwise.report.page import write_replay_page

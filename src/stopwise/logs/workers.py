@@ -6,10 +6,13 @@ import signal
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from importlib import import_module
+from itertools import islice
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -27,8 +30,9 @@ Progress = Callable[[int, int], None]
 CONNECT_SECONDS = 10
 # With less to do than this, a process does not repay its start.
 JOBS_A_PROCESS = 2
-# It only sets the size of jobs, which are made before the scheduler is asked.
+# Jobs are sized for this many cores, and as many are offered to a cluster that may grow with its work.
 USUAL_CLUSTER_SIZE = 64
+JOBS_AHEAD = 4
 
 
 def cores() -> int:
@@ -77,7 +81,7 @@ def _processes(count: int) -> Iterator[Map[Any, Any]]:
     with ProcessPoolExecutor(count, start.get_context("fork" if alone else "loky"), _serve) as pool:
         try:
             # Not pool.map: it cancels the waiting jobs, and ending the workers then prints a traceback.
-            yield lambda work, jobs: _results([pool.submit(work, job) for job in jobs])
+            yield partial(_in_order, pool.submit, sys.maxsize)
         except BrokenProcessPool:
             raise StopwiseError("a worker process was killed, as happens when memory runs out") from None
         except BaseException:
@@ -86,11 +90,15 @@ def _processes(count: int) -> Iterator[Map[Any, Any]]:
             raise
 
 
-def _results(futures: list[Any]) -> Iterator[Any]:
-    """In order, letting go of each as it is given out."""
-    futures.reverse()
+def _in_order(
+    submit: Callable[..., Any], ahead: int, work: Callable[[Job], Done], jobs: Sequence[Job]
+) -> Iterator[Done]:
+    """Keeps so many jobs handed out, and lets go of each result as it is given."""
+    waiting = (submit(work, job) for job in jobs)
+    futures = deque(islice(waiting, ahead))
     while futures:
-        yield futures.pop().result()
+        futures.extend(islice(waiting, 1))
+        yield futures.popleft().result()
 
 
 def _serve() -> None:
@@ -122,6 +130,8 @@ def _cluster(address: str) -> Iterator[Map[Any, Any]]:
     with client:
         try:
             client.wait_for_workers(1, timeout=6 * CONNECT_SECONDS)
-            yield lambda work, jobs: _results(client.map(work, jobs, pure=False))
+            # Jobs pass through the scheduler's memory, so it gets only enough to keep the workers busy.
+            ahead = JOBS_AHEAD * max(sum(client.nthreads().values()), USUAL_CLUSTER_SIZE)
+            yield partial(_in_order, partial(client.submit, pure=False), ahead)
         except (TimeoutError, distributed.KilledWorker, CancelledError) as error:
             raise StopwiseError(f"the cluster at {address} did not finish the work: {error}") from None
