@@ -28,7 +28,6 @@ MOST_ARRAYS = 3
 LONG_LINE_BYTES = 1400
 TOO_DEEP = "the record is nested too deeply; the limit is about 900 levels"
 
-_CLOSING = ord("}")
 _UNREADABLE = (ValueError, RecursionError)
 _PRETTY = re.compile(rb"\s*(?:\[\s*)*(?:\[|\{)[ \t\r]*\n|\s*\[[^\n]*,[ \t\r]*\n|\s*\{[^\n]*\n[ \t]+[^\s{]")
 _NEXT_DOCUMENT = re.compile(rb"(?<=\n[}\]])(?=\s*[{\[])")
@@ -95,9 +94,7 @@ class Records(Generic[T]):
         if (unwanted := self._unwanted) is None:
             return lines
         return [
-            line
-            for line in lines
-            if len(line) < LONG_LINE_BYTES or not unwanted(line) or line[-2] != _CLOSING
+            line for line in lines if len(line) < LONG_LINE_BYTES or not unwanted(line) or line[-2:] != b"}\n"
         ]
 
     def _all_decoded(self, lines: list[bytes]) -> list[T] | None:
