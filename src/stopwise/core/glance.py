@@ -75,9 +75,9 @@ def asks_to_search(arguments: bytes) -> bool:
 
 def says_nothing(tool: Tool, short_result: bytes) -> bool:
     """An acknowledgement or a "nothing found". From all but a search tool, a word or two is taken for one."""
-    if _NOTHING.search(short_result):
+    if not tool.searches and _THREE_WORDS.search(short_result) is None:
         return True
-    return not tool.searches and _THREE_WORDS.search(short_result) is None
+    return _NOTHING.search(short_result) is not None
 
 
 def waits(request: bytes, result: bytes) -> bool:

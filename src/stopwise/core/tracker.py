@@ -82,9 +82,10 @@ class Tracker(Struct, kw_only=True):
                 argument_tokens += seen.argument_tokens
                 self.errors += seen.error
 
-        text = as_bytes(step.text)
-        text_tokens = tokens_in(len(text))
-        first_text = context.add_text(text, self.steps) if text or not step.calls else self.steps
+        text, text_tokens, first_text = b"", 0, self.steps
+        if step.text or not step.calls:
+            text = as_bytes(step.text)
+            text_tokens, first_text = tokens_in(len(text)), context.add_text(text, self.steps)
         usage = step.usage or self._estimate(step, text_tokens + argument_tokens)
         cost = step.cost_usd
         if cost is None and step.model is not None:

@@ -1,12 +1,12 @@
 """From a conversation, in order, to steps. A step is over when the model next speaks."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import TypeVar
 
 from msgspec import structs
 
-from stopwise.core.step import Step
+from stopwise.core.step import Step, ToolCall
 from stopwise.wire.messages import Message, Result, answered
 
 M = TypeVar("M", bound=Message)
@@ -71,8 +71,13 @@ class Conversation:
             prompt, human, compacted = self._before
             step = structs.replace(step, prompt=prompt, after_human=human, after_compaction=compacted)
         if self.results:
-            step = structs.replace(step, calls=answered(step.calls, self.results))
+            step = structs.replace(step, calls=self.answered(step.calls))
         self._add(step, call_id)
+
+    def answered(self, calls: Sequence[ToolCall]) -> list[ToolCall]:
+        """The calls with the results so far, which this uses up."""
+        results, self.results = self.results, []
+        return answered(calls, results)
 
     def receive(self, message: Message) -> None:
         """Take a message that is not the model's."""

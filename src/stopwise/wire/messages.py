@@ -165,6 +165,8 @@ class Message(Struct):
 
 def answered(calls: Sequence[ToolCall], results: Sequence[Result]) -> list[ToolCall]:
     """The calls with their results. Where ids are missing or shared, they are matched in order."""
+    if not results:
+        return list(calls)
     if len(calls) == len(results) == 1 and calls[0].id == results[0].call_id:  # as in most steps
         return [_with_result(calls[0], results[0])]
     done = list(calls)

@@ -149,7 +149,7 @@ class _Whole(_Costs):
                 calls = list({call.id or place: call for place, call in enumerate(calls)}.values())
             step = Step(
                 text=text_in(self.blocks),
-                calls=calls,
+                calls=self.conversation.answered(calls),
                 usage=self.usage(message),
                 model=message.model,
                 cost_usd=self.line.cost_usd,
