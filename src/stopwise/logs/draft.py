@@ -1,7 +1,6 @@
 """A run while it is being read."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from itertools import filterfalse
 from math import isnan
 from typing import Any, Literal
@@ -15,31 +14,14 @@ from stopwise.core.step import Step, ToolCall, Usage
 from stopwise.core.tracker import Pricer, Tracker
 from stopwise.logs.run import LoggedRun
 from stopwise.logs.spending import Spending
+from stopwise.logs.times import unix_times
 from stopwise.logs.totals import seconds_between
 
 KeepText = bool | Literal["written"]
 """All of each step's text, none, or only what the model wrote: its replies and arguments."""
 
-# As seconds this is the year 5138, so a larger number counts in thousandths of them or less.
-_MOST_SECONDS = 1e11
 # Measuring so many steps at once keeps that code in the processor's cache, which saves a tenth of the time.
 STEPS_AT_ONCE = 100
-
-
-def unix_time(when: Any) -> float | None:
-    """From ISO 8601 text, in UTC unless it says otherwise, or from Unix time in s, ms, µs or ns."""
-    try:
-        if isinstance(when, str) and when[4:5] == "-":
-            when = datetime.fromisoformat(when)
-        if isinstance(when, datetime):
-            seconds = (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
-        else:
-            seconds = float(when)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    while _MOST_SECONDS <= seconds < 1e20:
-        seconds /= 1000
-    return seconds if 0 < seconds < _MOST_SECONDS else None
 
 
 def _key(call_id: str | None, usage: Usage) -> bytes:
@@ -74,7 +56,7 @@ class Draft:
     `claimed` and `scores`. It links sub-agents from either side, with `parent_id` or `child_ids`.
     """
 
-    def __init__(self, part: Part, price: Pricer, *, keep_text: KeepText, costs_only: bool) -> None:
+    def __init__(self, part: Part, price: Pricer, keep_text: KeepText = False) -> None:
         self.part = part
         self.run: LoggedRun = part.run
         self.parent_id: str | None = None
@@ -83,21 +65,34 @@ class Draft:
         self._price = price
         self._keep_text = keep_text
         self._steps: list[Signals] = []
-        self._spending = Spending() if costs_only else None
         self._waiting: list[tuple[Step, str | None]] = []
-        self._latest: Step | Usage | None = None
         self._content = None if part.identity else xxh3_64()
 
     def add(self, step: Step, call_id: str | None = None) -> None:
         """`call_id` is the provider's id of the response. A call that several runs hold is counted once."""
         if self._content is not None:
             self._content.update(as_bytes([step.prompt, step.text, step.calls, call_id]))
-        if self._spending is not None:
-            self.add_cost(
-                step.usage or self._estimate(step), step.model, step.cost_usd, step.ended_at, call_id
-            )
-            self._latest = step
-            return
+        self._measure(step, call_id)
+
+    def extend(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self.add(step)
+
+    def add_soon(self, step: Step, call_id: str | None) -> None:
+        """A quicker `add`, for values of checked types: an error in measuring them would be reported late."""
+        self._waiting.append((step, call_id))
+        if len(self._waiting) >= STEPS_AT_ONCE:
+            self._add_waiting()
+
+    def finish(self) -> Part:
+        self._add_waiting()
+        self._give_steps()
+        if self._content is not None:
+            self.part.identity = self._content.hexdigest()
+        self.part.parent_id, self.part.child_ids = self.parent_id, self.child_ids
+        return self.part
+
+    def _measure(self, step: Step, call_id: str | None) -> None:
         run = self.run
         run.started_at = run.started_at or step.ended_at
         seconds = seconds_between(run.started_at, step.ended_at)
@@ -108,34 +103,48 @@ class Draft:
         self._steps.append(signals)
         self.part.call_keys += _key(call_id, signals.usage)
 
-    def add_soon(self, step: Step, call_id: str | None = None) -> None:
-        """A quicker `add`, for a step of checked types: an error in measuring it would be reported late."""
-        self._waiting.append((step, call_id))
-        if len(self._waiting) >= STEPS_AT_ONCE:
-            self._add_waiting()
-
     def _add_waiting(self) -> None:
         for step, call_id in self._waiting:
             self.add(step, call_id)
         self._waiting.clear()
 
-    def add_cost(
-        self,
-        usage: Usage,
-        model: str | None,
-        cost_usd: float | None,
-        ended_at: float | None,
-        call_id: str | None,
-    ) -> None:
-        """A short way to `add`, where only costs are read."""
-        assert self._spending is not None
-        self._spending.add(usage, model, cost_usd, ended_at)
-        self._latest = usage
-        self.part.call_keys += _key(call_id, usage)
+    def _give_steps(self) -> None:
+        if self._steps:
+            run, times = self.run, [step.seconds for step in self._steps if step.seconds is not None]
+            run.steps, run.spent = self._steps, self._tracker.spend(max(times, default=None))
+            if run.claimed is None and self._steps[-1].claim:
+                run.claimed = True
 
-    def extend(self, steps: Iterable[Step]) -> None:
-        for step in steps:
-            self.add(step)
+
+class CostsDraft(Draft):
+    """Keeps only each step's usage, model, cost and time. They are priced and summed later, all at once."""
+
+    def __init__(self, part: Part, price: Pricer) -> None:
+        super().__init__(part, price)
+        self._spending = Spending()
+        self._costs: list[tuple[Usage, str | None, float | None, Any, str | None]] = []
+        self._latest: Step | Usage | None = None
+
+    def add_cost(
+        self, usage: Usage, model: str | None, cost: float | None, when: Any, call_id: str | None
+    ) -> None:
+        """A short way to `add`, with the time as it was logged."""
+        self._costs.append((usage, model, cost, when, call_id))
+        self._latest = usage
+        if len(self._costs) >= STEPS_AT_ONCE:
+            self._add_costs()
+
+    def _measure(self, step: Step, call_id: str | None) -> None:
+        usage = step.usage or self._estimate(step)
+        self.add_cost(usage, step.model, step.cost_usd, step.ended_at, call_id)
+        self._latest = step
+
+    def _add_costs(self) -> None:
+        if self._costs:
+            usages, models, costs, whens, call_ids = zip(*self._costs, strict=True)
+            self._spending.extend(usages, models, costs, unix_times(whens))
+            self.part.call_keys += b"".join(map(_key, call_ids, usages))
+            self._costs.clear()
 
     def _estimate(self, step: Step) -> Usage:
         """An estimate builds on the step before, which has not been measured if it had its usage."""
@@ -144,21 +153,8 @@ class Draft:
             self._tracker.measure(before, self._price)
         return self._tracker.measure(step, self._price).usage
 
-    def finish(self) -> Part:
-        self._add_waiting()
-        run, part = self.run, self.part
+    def _give_steps(self) -> None:
+        self._add_costs()
         if self._spending:
-            run.steps = self._spending
-            run.started_at = run.started_at or next(
-                filterfalse(isnan, self._spending.column("ended_at")), None
-            )
-        elif self._steps:
-            run.steps = self._steps
-            times = [step.seconds for step in self._steps if step.seconds is not None]
-            run.spent = self._tracker.spend(max(times, default=None))
-            if run.claimed is None and self._steps[-1].claim:
-                run.claimed = True
-        if self._content is not None:
-            part.identity = self._content.hexdigest()
-        part.parent_id, part.child_ids = self.parent_id, self.child_ids
-        return part
+            self.run.steps, times = self._spending, filterfalse(isnan, self._spending.column("ended_at"))
+            self.run.started_at = self.run.started_at or next(times, None)

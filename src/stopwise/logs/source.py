@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from stopwise.core.errors import InputError
 from stopwise.core.signals import Spend
-from stopwise.logs.draft import Draft, KeepText, Part
+from stopwise.logs.draft import CostsDraft, Draft, KeepText, Part
 from stopwise.logs.files import LogFile
 from stopwise.logs.json_records import TOO_DEEP, Records
 from stopwise.logs.run import LoggedRun, Skipped
@@ -133,7 +133,9 @@ class Source:
             spent=Spend(),
         )
         part = Part(run=run, identity=run_id or "", key=key)
-        return Draft(part, self.prices.cost, keep_text=self._options.keep_text, costs_only=self.costs_only)
+        if self.costs_only:
+            return CostsDraft(part, self.prices.cost)
+        return Draft(part, self.prices.cost, self._options.keep_text)
 
     def skip(self, cause: str, line: int | None = None) -> None:
         """Report something that was not used, by default at the latest record."""

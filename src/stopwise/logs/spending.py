@@ -34,9 +34,17 @@ class Spending(Deferred):
         self.models: list[str | None] = []
         self.started_at: float | None = None
 
-    def add(self, usage: Usage, model: str | None, cost_usd: float | None, ended_at: float | None) -> None:
-        self.rows += _ROW.pack(*astuple(usage), nan if cost_usd is None else cost_usd, ended_at or nan)
-        self.models.append(model and intern(model))
+    def extend(
+        self,
+        usages: Sequence[Usage],
+        models: Sequence[str | None],
+        costs: Sequence[float | None],
+        times: Sequence[float | None],
+    ) -> None:
+        counts = zip(*map(astuple, usages), strict=True)
+        known = ([nan if number is None else number for number in column] for column in (costs, times))
+        self.rows += b"".join(map(_ROW.pack, *counts, *known))
+        self.models += [model and intern(model) for model in models]
 
     @classmethod
     def joined(cls, runs: Sequence[LoggedRun]) -> "Spending | None":

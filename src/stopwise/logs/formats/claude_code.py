@@ -8,8 +8,9 @@ from msgspec import Struct, field
 
 from stopwise.core.step import Step, Usage
 from stopwise.logs.conversation import Conversation, from_a_person
-from stopwise.logs.draft import Draft, unix_time
+from stopwise.logs.draft import CostsDraft, Draft
 from stopwise.logs.source import Format, Source
+from stopwise.logs.times import unix_time
 from stopwise.wire.claude_transcript import NOTICE
 from stopwise.wire.messages import Block, Content, calls_in, results_in, text_in
 from stopwise.wire.responses import UNFINISHED
@@ -106,11 +107,14 @@ class _Costs:
     def close(self) -> None:
         if (message := self.message) is None:
             return
-        when = unix_time(self.line.timestamp)
-        if usage := self.usage(message):
-            self.draft.add_cost(usage, message.model, self.line.cost_usd, when, message.id)
+        draft, line = self.draft, self.line
+        if (usage := self.usage(message)) and type(draft) is CostsDraft:
+            draft.add_cost(usage, message.model, line.cost_usd, line.timestamp, message.id)
         else:
-            self.draft.add(Step(model=message.model, cost_usd=self.line.cost_usd, ended_at=when), message.id)
+            when = unix_time(line.timestamp)
+            draft.add(
+                Step(usage=usage, model=message.model, cost_usd=line.cost_usd, ended_at=when), message.id
+            )
 
 
 class _Whole(_Costs):

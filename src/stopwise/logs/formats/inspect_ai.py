@@ -7,8 +7,9 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from stopwise.core.step import Usage
-from stopwise.logs.draft import Draft, unix_time
+from stopwise.logs.draft import Draft
 from stopwise.logs.source import Format, Source
+from stopwise.logs.times import unix_time
 from stopwise.logs.traces.runs import runs_of
 from stopwise.logs.traces.span import Kind, Span
 from stopwise.logs.values import Record, amount, score, usage_of, within

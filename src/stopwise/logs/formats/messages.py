@@ -7,9 +7,10 @@ from msgspec import convert, structs
 
 from stopwise.core.step import Step
 from stopwise.logs.conversation import Conversation
-from stopwise.logs.draft import Draft, unix_time
+from stopwise.logs.draft import Draft
 from stopwise.logs.sharing import with_run_totals
 from stopwise.logs.source import Format, Source
+from stopwise.logs.times import unix_time
 from stopwise.wire.messages import Content, Message, text_in
 from stopwise.wire.responses import Response
 from stopwise.wire.usage import AnyUsage, cost_beside

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from stopwise.core.step import Step, ToolCall
 from stopwise.logs.conversation import Conversation
-from stopwise.logs.draft import Draft, unix_time
+from stopwise.logs.draft import Draft
 from stopwise.logs.sharing import with_run_totals
 from stopwise.logs.source import Format, Source
+from stopwise.logs.times import unix_time
 from stopwise.wire.messages import Message, Result
 from stopwise.wire.responses import Response
 from stopwise.wire.usage import AnyUsage, Dollars
