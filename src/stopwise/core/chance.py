@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from stopwise.core.content import SAMPLE_BYTES, a_chunk_a_line, as_bytes, chunks_of
+from stopwise.core.content import SAMPLE_BYTES, a_chunk_a_line, as_bytes
 from stopwise.core.glance import SHORT_BYTES
 
 # A longer chunk is encoded data, in which there is no time or id to look for.
@@ -53,9 +53,8 @@ def without_chance(data: bytes, *, failure: bool) -> bytes:
     return (_WHEN_FAILING if failure else _ALWAYS).sub(b"", data)
 
 
-def differ_only_by_chance(one: bytes, other: bytes, *, failure: bool) -> bool:
+def differ_only_by_chance(ours: list[bytes], theirs: list[bytes], *, failure: bool) -> bool:
     """Looks only at chunks that differ, and only up to the first real difference, as the search is slow."""
-    ours, theirs = chunks_of(one), chunks_of(other)
     if len(ours) != len(theirs):
         return False
     for our, their in zip(ours, theirs, strict=True):

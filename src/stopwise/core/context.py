@@ -24,7 +24,8 @@ class Context(Struct):
     calls: dict[int, int] = {}
     results: dict[int, int] = {}
     texts: dict[int, int] = {}
-    recent: dict[int, list[tuple[int, bytes]]] = {}
+    recent: dict[int, list[tuple[int, bytes | list[bytes]]]] = {}
+    """By call, its latest results. They are split into chunks only once the call comes again."""
     waiting: dict[int, bool] = {}
 
     @property
@@ -90,12 +91,14 @@ class Context(Struct):
             result = self.results.setdefault(key, number)
             versions = [(result, sample)]
         else:
-            alike = (
-                old for old, other in versions if chance.differ_only_by_chance(sample, other, failure=failure)
-            )
+            chunks = content.chunks_of(sample)
+            known = [
+                (old, content.chunks_of(was) if isinstance(was, bytes) else was) for old, was in versions
+            ]
+            alike = (old for old, was in known if chance.differ_only_by_chance(chunks, was, failure=failure))
             result = self.results[key] = self.results.get(key) or next(alike, number)
-            if all(old != result for old, _ in versions):
-                versions = [(result, sample), *versions[: VERSIONS_PER_CALL - 1]]
+            is_new = all(old != result for old, _ in known)
+            versions = [(result, chunks), *known[: VERSIONS_PER_CALL - 1]] if is_new else [*known]
         self.recent[call] = versions
         if len(self.recent) > RECENT_CALLS:
             del self.recent[next(iter(self.recent))]

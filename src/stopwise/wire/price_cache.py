@@ -1,5 +1,6 @@
 """Models' rates, kept in the user's cache folder, as the price table takes longer to load than most jobs."""
 
+import os
 import sys
 from contextlib import suppress
 from functools import lru_cache
@@ -8,7 +9,6 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
-from platformdirs import user_cache_path
 from xxhash import xxh3_64_hexdigest
 
 from stopwise.core.errors import InputError
@@ -57,7 +57,8 @@ def _kept() -> _Kept:
 
 def _path() -> Path:
     """Each installation has a file of its own."""
-    return user_cache_path("stopwise") / f"rates-{_hashed(__file__)}.json"
+    folder = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(folder, "stopwise", f"rates-{_hashed(__file__)}.json")
 
 
 def _hashed(text: str) -> str:
