@@ -1,7 +1,7 @@
 """Where each of many policies stops each of many runs, and what that saves."""
 
-from collections.abc import Collection, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain
 from operator import attrgetter
 
@@ -11,14 +11,11 @@ from msgspec import Struct
 from stopwise.analysis.clauses import NEVER, Clauses, Floats, Ints
 from stopwise.analysis.headline import SpendUnit, unit_of
 from stopwise.analysis.playback import final_stop, was_stopped
-from stopwise.analysis.scores import plain_rules
-from stopwise.analysis.shares import by_shares
 from stopwise.core.events import Grant, HumanTurn, Verified
 from stopwise.core.policy import PolicyData
 from stopwise.core.rules.soft_cap import Measure
 from stopwise.core.verdict import INCOMPLETE, VIOLATION
 from stopwise.logs.run import LoggedRun
-from stopwise.logs.workers import ALL_CORES, Workers
 from stopwise.wire.records import Started
 
 FINISHES = -1
@@ -38,37 +35,6 @@ class Sweep(Struct, frozen=True, kw_only=True, dict=True):
     """What came after the stop. A closing call is paid for, at the price of the step that it replaces."""
     saved_tokens: Floats
     faults: list[str]
-
-    @classmethod
-    def of(cls, policies: Sequence[PolicyData], runs: Sequence[LoggedRun]) -> "Sweep":
-        clauses = Clauses(runs, [rule for policy in policies for rule in policy.clauses])
-        last = np.diff(clauses.starts) + np.array([was_stopped(run) for run in runs], dtype=int)
-        outside = _Outside(runs, clauses)
-        after = np.full((len(policies), len(runs)), FINISHES)
-        rule_index = np.zeros_like(after)
-        names: dict[str, int] = {}
-        for row, policy in enumerate(policies):
-            # No clause affects another, so the earliest stops the run; on a tie, the first, as in the engine.
-            moments = np.array([clauses.moments(rule, policy.closing_call) for rule in policy.clauses])
-            earliest = moments.min(axis=0)
-            after[row] = np.where(earliest // 2 < last, earliest // 2, FINISHES)
-            numbers = np.array([names.setdefault(rule.name, len(names)) for rule in policy.clauses])
-            rule_index[row] = numbers[moments.argmin(axis=0)]
-            for index, (step, name) in outside.stops(policy, earliest).items():
-                after[row, index], rule_index[row, index] = step, names.setdefault(name, len(names))
-
-        cost_usd, saved_usd = savings(runs, policies, after, "cost_usd")
-        tokens, saved_tokens = savings(runs, policies, after, "tokens")
-        return cls(
-            stopped_after=after,
-            rule_index=rule_index,
-            rule_names=list(names),
-            cost_usd=cost_usd,
-            tokens=tokens,
-            saved_usd=saved_usd,
-            saved_tokens=saved_tokens,
-            faults=sorted(set(clauses.scores.faults.values())),
-        )
 
     @classmethod
     def joined(cls, shares: Sequence["Sweep"]) -> "Sweep":
@@ -104,16 +70,36 @@ class Sweep(Struct, frozen=True, kw_only=True, dict=True):
         return self.rule_names[int(self.rule_index[policy, run])] if stopped else None
 
 
-def sweep(runs: Sequence[LoggedRun], policies: Sequence[PolicyData], workers: Workers = ALL_CORES) -> Sweep:
+def sweep(runs: Sequence[LoggedRun], policies: Sequence[PolicyData]) -> Sweep:
     """What each policy would do if it were enforced, whatever its own `shadow` and `holdout`."""
-    return Sweep.joined(by_shares(partial(Sweep.of, policies), runs, able_to_run(workers, policies)))
+    clauses = Clauses(runs, [rule for policy in policies for rule in policy.clauses])
+    last = np.diff(clauses.starts) + np.array([was_stopped(run) for run in runs], dtype=int)
+    outside = _Outside(runs, clauses)
+    after = np.full((len(policies), len(runs)), FINISHES)
+    rule_index = np.zeros_like(after)
+    names: dict[str, int] = {}
+    for row, policy in enumerate(policies):
+        # No clause affects another, so the earliest stops the run; on a tie, the first, as in the engine.
+        moments = np.array([clauses.moments(rule, policy.closing_call) for rule in policy.clauses])
+        earliest = moments.min(axis=0)
+        after[row] = np.where(earliest // 2 < last, earliest // 2, FINISHES)
+        numbers = np.array([names.setdefault(rule.name, len(names)) for rule in policy.clauses])
+        rule_index[row] = numbers[moments.argmin(axis=0)]
+        for index, (step, name) in outside.stops(policy, earliest).items():
+            after[row, index], rule_index[row, index] = step, names.setdefault(name, len(names))
 
-
-def able_to_run(workers: Workers, policies: Collection[PolicyData], *others: object) -> Workers:
-    """A user's own classes and functions may exist in no other process, so those run here."""
-    used = [*policies, *plain_rules(policy.rules for policy in policies), *filter(None, others)]
-    built_in = all(type(each).__module__.startswith("stopwise.") for each in used)
-    return workers if built_in else Workers(1, watching=workers.watching)
+    cost_usd, saved_usd = savings(runs, policies, after, "cost_usd")
+    tokens, saved_tokens = savings(runs, policies, after, "tokens")
+    return Sweep(
+        stopped_after=after,
+        rule_index=rule_index,
+        rule_names=list(names),
+        cost_usd=cost_usd,
+        tokens=tokens,
+        saved_usd=saved_usd,
+        saved_tokens=saved_tokens,
+        faults=sorted(set(clauses.scores.faults.values())),
+    )
 
 
 def savings(

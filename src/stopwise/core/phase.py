@@ -42,10 +42,9 @@ def _work(step: Signals) -> Phase:
         return Phase.PLAN
     work = Phase.READ
     for call in step.calls:
+        acknowledged = call.empty and not call.error
         if call.search:
             work = Phase.SEARCH
-        elif call.argument_tokens > LOOKUP_ARGUMENT_TOKENS or (
-            call.empty and not call.error
-        ):  # an acknowledgement
+        elif acknowledged or call.argument_tokens > LOOKUP_ARGUMENT_TOKENS:
             return Phase.ACT
     return work

@@ -64,6 +64,12 @@ class Packed(Deferred):
         return self._length
 
 
+def pack(run: LoggedRun) -> None:
+    """A recording's steps stay as they are, since its records hold the same objects."""
+    if isinstance(run.steps, list) and run.steps and not run.records:
+        run.steps = Packed(run.steps)
+
+
 def unpacked(run: LoggedRun) -> LoggedRun:
     """A copy to work on, so that the memory is freed with it."""
     if not run.children and not isinstance(run.steps, Packed):

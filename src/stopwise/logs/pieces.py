@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from stopwise.core.errors import InputError
-from stopwise.logs.deferred import Packed
+from stopwise.logs.deferred import pack
 from stopwise.logs.draft import Part
 from stopwise.logs.files import LogFile, stem_of
 from stopwise.logs.formats import FORMATS
@@ -77,13 +77,8 @@ def read_pieces(pieces: Sequence[Piece], options: Options, only: Set[str] | None
     with source.skipping():
         for draft in known.read(source):
             parts.append(draft.finish())
-            if (
-                options.packed
-                and isinstance(steps := draft.run.steps, list)
-                and steps
-                and not draft.run.records
-            ):
-                draft.run.steps = Packed(steps)
+            if options.packed:
+                pack(draft.run)
     if nameless := [part for part in parts if not part.run.run_id]:
         _name(nameless)
     if not (parts or source.skipped or source.keys or pieces[0].end):

@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 
 from stopwise.core.signals import Signals, Spend
 from stopwise.core.step import Usage
+from stopwise.core.tracker import add_dollars
 from stopwise.logs.deferred import Deferred
 from stopwise.logs.run import LoggedRun
 from stopwise.logs.totals import seconds_between, with_totals
@@ -118,7 +119,7 @@ def settle(runs: Sequence[LoggedRun], prices: Prices | None = None) -> None:
         run.spent = Spend(
             steps=len(table),
             tokens=int(tokens),
-            cost_usd=_known(round(dollars, 10)),
+            cost_usd=add_dollars(0.0, _known(dollars)),
             seconds=seconds_between(run.started_at, _known(last_at)),
             estimated=estimates > 0,
         )

@@ -19,7 +19,7 @@ from stopwise.analysis.breakdown import STAGES, Split, Spread
 from stopwise.analysis.groupings import grouped
 from stopwise.analysis.headline import Result, Runs, known, spent_when_done
 from stopwise.analysis.shares import by_shares
-from stopwise.analysis.sweep import Sweep
+from stopwise.analysis.sweep import Sweep, sweep
 from stopwise.core.errors import InputError
 from stopwise.core.events import Verified
 from stopwise.core.policy import PolicyData
@@ -48,10 +48,8 @@ def audit(logs: Logs, *, by: str | None = None, costs_only: bool = False) -> Aud
     plain = PlainPolicies(logs.runs, runs)
     shares = by_shares(partial(_in_one_pass, tally_of, plain.policies), logs.runs, logs.workers)
     tally = sum((each for each, _ in shares), Tally())
-    costs, trials = (
-        _costs(logs, runs, tally, audits),
-        plain.trials(Sweep.joined([each for _, each in shares])),
-    )
+    costs = _costs(logs, runs, tally, audits)
+    trials = plain.trials(Sweep.joined([each for _, each in shares]))
     tools, cache = tool_costs(tally.tools, costs.spend), cache_use(tally.cache, tally.misses)
     return structs.replace(
         costs,
@@ -70,7 +68,7 @@ def audit(logs: Logs, *, by: str | None = None, costs_only: bool = False) -> Aud
 def _in_one_pass(
     tally_of: Callable[[list[LoggedRun]], Tally], policies: list[PolicyData], runs: list[LoggedRun]
 ) -> tuple[Tally, Sweep]:
-    return tally_of(runs), Sweep.of(policies, runs)
+    return tally_of(runs), sweep(runs, policies)
 
 
 def _costs(logs: Logs, runs: Runs, tally: Tally, groups: dict[str, Audit]) -> Audit:

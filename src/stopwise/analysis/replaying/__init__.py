@@ -1,6 +1,7 @@
 """What policies would have saved and lost on logged runs."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,13 +10,17 @@ from stopwise.analysis.loss import Evidence, evidence
 from stopwise.analysis.replaying.drift import Drift
 from stopwise.analysis.replaying.intervals import CONFIDENCE, lost_interval, saved_intervals
 from stopwise.analysis.replaying.result import Replay, Replayed, Stops
-from stopwise.analysis.replaying.routing_plan import routing_plan
+from stopwise.analysis.replaying.routing_plan import Routed, each_way, routing_plan
+from stopwise.analysis.scores import plain_rules
+from stopwise.analysis.shares import by_shares
 from stopwise.analysis.sweep import FINISHES, Sweep, sweep
 from stopwise.core.errors import InputError
 from stopwise.core.policy import PolicyData
 from stopwise.core.routing import Router
 from stopwise.core.rule import Rule
-from stopwise.logs.run import Logs
+from stopwise.core.tracker import Pricer
+from stopwise.logs.run import LoggedRun, Logs
+from stopwise.logs.workers import Workers
 
 Policies = PolicyData | Sequence[PolicyData] | Mapping[str, PolicyData]
 
@@ -30,12 +35,11 @@ def replay(
         raise InputError(
             "no run has a label, so none is left to replay" if logs.runs else "there are no runs"
         )
-    listed = list(named.values())
-    swept, known, logged = sweep(runs, listed, logs.workers), evidence(runs), Runs.of(runs)
-    intervals, drift = (
-        saved_intervals(logged.task, swept.spend, swept.saved),
-        Drift(runs, known, logs.workers),
-    )
+    work = partial(_in_one_pass, named, router, logs.prices.cost)
+    sweeps, routed = zip(*by_shares(work, runs, _able_to_run(logs.workers, named, router)), strict=True)
+    swept, known, logged = Sweep.joined(sweeps), evidence(runs), Runs.of(runs)
+    intervals = saved_intervals(logged.task, swept.spend, swept.saved)
+    drift = Drift(runs, known, logs.workers)
 
     saved_shares, replayed = swept.saved_share, []
     for row, (name, policy) in enumerate(named.items()):
@@ -78,9 +82,24 @@ def replay(
         confidence=CONFIDENCE,
         as_logged=logged.headline(),
         policies=replayed,
-        routing=routing_plan(runs, router, logs.prices.cost, named, logs.workers) if router else None,
+        routing=routing_plan(runs, router, routed) if router else None,
         faults=swept.faults,
     )
+
+
+def _in_one_pass(
+    policies: Mapping[str, PolicyData], router: Router | None, price: Pricer, runs: list[LoggedRun]
+) -> tuple[Sweep, list[Routed]]:
+    swept = sweep(runs, [*policies.values()])
+    return swept, each_way(runs, router, price, policies, swept) if router else []
+
+
+def _able_to_run(workers: Workers, policies: Mapping[str, PolicyData], router: Router | None) -> Workers:
+    """A user's own classes and functions may exist in no other process, so those run here."""
+    rules = plain_rules(policy.rules for policy in policies.values())
+    used = [*policies.values(), *rules, *filter(None, [router, router and router.rule])]
+    built_in = all(type(each).__module__.startswith("stopwise.") for each in used)
+    return workers if built_in else Workers(1, watching=workers.watching)
 
 
 def _named(policies: Policies | None) -> dict[str, PolicyData]:

@@ -2,15 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 from msgspec import Struct, structs
 
 from stopwise.analysis.headline import known
 from stopwise.analysis.playback import decisions, records_of
-from stopwise.analysis.shares import by_shares
-from stopwise.analysis.sweep import FINISHES, Sweep, able_to_run
+from stopwise.analysis.sweep import FINISHES, Sweep
 from stopwise.core.decision import CONTINUE, Decision
 from stopwise.core.errors import InputError
 from stopwise.core.events import Event, HumanTurn
@@ -20,7 +19,6 @@ from stopwise.core.routing import Route, Router, Routing, without_cache
 from stopwise.core.signals import Signals
 from stopwise.core.tracker import Pricer
 from stopwise.logs.run import LoggedRun
-from stopwise.logs.workers import Workers
 
 
 class Routed(Struct, kw_only=True):
@@ -59,15 +57,8 @@ class RoutingPlan(Struct, frozen=True, kw_only=True):
     quality_measured: bool = False
 
 
-def routing_plan(
-    runs: Sequence[LoggedRun],
-    router: Router,
-    price: Pricer,
-    policies: Mapping[str, PolicyData],
-    workers: Workers,
-) -> RoutingPlan:
-    workers = able_to_run(workers, policies.values(), router, router.rule)
-    shares = by_shares(partial(_each_way, router, price, policies), runs, workers)
+def routing_plan(runs: Sequence[LoggedRun], router: Router, shares: Iterable[list[Routed]]) -> RoutingPlan:
+    """From what `each_way` gave for each share of the runs."""
     strong_only, alone, *together = (reduce(Routed.__add__, way) for way in zip(*shares, strict=True))
     logged = known(np.array([run.spent.cost_usd for run in runs], dtype=float).sum())
     whole = strong_only.cost_usd if logged is None else logged
@@ -83,11 +74,11 @@ def routing_plan(
     )
 
 
-def _each_way(
-    router: Router, price: Pricer, policies: Mapping[str, PolicyData], runs: Sequence[LoggedRun]
+def each_way(
+    runs: Sequence[LoggedRun], router: Router, price: Pricer, policies: Mapping[str, PolicyData], swept: Sweep
 ) -> list[Routed]:
     """With the strong model only, with the router alone, and with the router under each policy."""
-    finishes, stops = [FINISHES] * len(runs), Sweep.of([*policies.values()], runs).stopped_after.tolist()
+    finishes, stops = [FINISHES] * len(runs), swept.stopped_after.tolist()
     return [
         _routed(runs, structs.replace(router, cheap_phases=(), rule=None), price, None, finishes),
         _routed(runs, router, price, None, finishes),
