@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from stopwise.logs import read_logs
+from stopwise.logs.times import unix_time, unix_times
 from tests.logs.builders import claude_reply, steps_of, write
 
 # With tiers by size, with prices by the hour, with a change of price, unknown, and the user's own.
@@ -37,3 +38,11 @@ def test_a_reply_without_usage_is_taken_to_have_sent_the_history_again(tmp_path,
     replies = claude_reply("m1", "hi", sent=50_000, output=100), claude_reply("m2", "hi", sent=0)
     _, second = steps_of(read_logs(write(tmp_path / "log.jsonl", *replies), costs_only=costs_only))
     assert (second.usage.input_tokens, second.usage.estimated) == (50_100, True)
+
+
+@pytest.mark.parametrize(
+    "when",
+    ["2026-01-05T10:00:00.5Z", "2026-01-05 10:00+02:00", "2026-01-05", "20260105T100000Z", "20260105", None],
+)
+def test_a_column_of_times_reads_as_each_does_alone(when):
+    assert unix_times([when, when]) == [unix_time(when)] * 2

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from stopwise.core.errors import InputError
@@ -43,7 +43,7 @@ def unix_times(whens: Sequence[Any]) -> Sequence[float | None]:
     """The same for many. It is twice as quick where all are plain ISO 8601 with a zone."""
     with suppress(TypeError, ValueError, OverflowError):
         times = list(map(datetime.fromisoformat, whens))
-        if all(map(attrgetter("tzinfo"), times)):
+        if {*map(itemgetter(4), whens)} == {"-"} and all(map(attrgetter("tzinfo"), times)):
             seconds = list(map(datetime.timestamp, times))
             if 0 < min(seconds) <= max(seconds) < _MOST_SECONDS:
                 return seconds
